@@ -1,0 +1,1 @@
+"""Ranvier: deep learning with PyTorch's names, compiled for your CPU."""

@@ -1,0 +1,1 @@
+"""PyTorch's tensor functions, composed of primitives."""

@@ -1,0 +1,1 @@
+"""The primitives: for each, its shape rule, its meaning in NumPy and its gradient in tensor operations."""

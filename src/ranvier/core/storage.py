@@ -1,0 +1,144 @@
+"""Views and in-place writes, which mean the same eager and traced.
+
+A tensor is a root, which owns data and a version, or a view: a parent and the primitive that leads from it.
+A write to a view is put back into each parent in turn, and other views recompute themselves when the version moves.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ranvier.core.dispatch import apply, array_of, current, wrap
+from ranvier.core.graph import Primitive
+from ranvier.core.modes import grad_mode, mode
+from ranvier.core.primitives import views
+from ranvier.core.shapes import Shape, dense_strides, reshape_strides
+from ranvier.core.tape import Leaf, has_history
+from ranvier.core.watched import structure_changed
+
+if TYPE_CHECKING:
+    from ranvier.core.tensor import Tensor
+
+
+def root_of(tensor: Tensor) -> Tensor:
+    return tensor if tensor._root is None else tensor._root
+
+
+def link(child: Tensor, parent: Tensor, primitive: Primitive | None, params: dict[str, Any]) -> Tensor:
+    child._view = (parent, primitive, params)
+    child._root = root_of(parent)
+    child._version = child._root._version
+    return child
+
+
+def view(primitive: Primitive, parent: Tensor, **params: Any) -> Tensor:
+    """A view of `parent` through one of the view primitives: writing to either changes both."""
+    parent = current(parent)
+    child = link(apply(primitive, parent, **params), parent, primitive, params)
+    if parent._edge is not None and child._edge is None:
+        cut_history(child)
+    return child
+
+
+def detach(tensor: Tensor) -> Tensor:
+    """A view of the same data that gradients do not flow through."""
+    tensor = current(tensor)
+    return link(wrap(tensor._data), tensor, None, {})
+
+
+def cut_history(tensor: Tensor) -> None:
+    """Keep a view from inheriting its parent's history when it is next recomputed."""
+    if tensor._view is not None and tensor._view[1] is not None:
+        link(tensor, link(wrap(tensor._data), *tensor._view), None, {})
+
+
+def clone(tensor: Tensor) -> Tensor:
+    """A row-major copy that gradients flow through."""
+    result = apply(views.reshape, tensor, shape=tensor.shape)
+    if mode.trace is None:
+        result._data = result._data.copy()
+    return result
+
+
+def strides_of(tensor: Tensor) -> Shape:
+    """The strides that the tensor would have if its root were row-major."""
+    if tensor._view is None:
+        return dense_strides(tensor.shape)
+    parent, primitive, params = tensor._view
+    if primitive is None:
+        return strides_of(parent)
+    moved = views.restride(primitive, parent.shape, strides_of(parent), params)
+    assert moved is not None
+    return moved[0]
+
+
+def can_view(tensor: Tensor, shape: Shape) -> bool:
+    """Whether reshaping `tensor` to `shape` gives a view of it rather than a copy."""
+    return tensor._view is None or reshape_strides(tensor.shape, strides_of(tensor), shape) is not None
+
+
+def assign(target: Tensor, value: Tensor) -> None:
+    """Overwrite `target` with `value`, which has its shape and type. Every in-place operation ends here."""
+    target, value = current(target), current(value)
+    root = root_of(target)
+    tracked = mode.grad and (target._edge is not None or value._edge is not None)
+    _check_writable(target, tracked)
+    if mode.trace is not None:
+        mode.trace.check_write(root)
+    elif not tracked and not has_history(root) and np.may_share_memory(array_of(target, "A write"), root._data):
+        np.copyto(target._data, array_of(value, "A write"))
+        root._version += 1
+        return
+
+    # Others may have saved an intermediate result for `backward`, so its memory is replaced, not overwritten.
+    replace = mode.trace is not None or has_history(root)
+    while True:
+        if tracked:
+            target._edge = value._edge
+        if target._view is None:
+            break
+        target, primitive, params = target._view
+        if primitive is None:
+            tracked = False
+        else:
+            assert primitive.put_back is not None
+            with grad_mode(tracked):
+                value = primitive.put_back(target, value, **params)
+    if replace:
+        root._data = clone(value)._data
+    else:
+        np.copyto(root._data, array_of(value, "A write"))
+    root._version += 1
+    if mode.trace is None and root._edge is not None:
+        structure_changed()
+
+
+def _check_writable(tensor: Tensor, tracked: bool) -> None:
+    while True:
+        if tracked and tensor._edge is not None and isinstance(tensor._edge[0], Leaf):
+            raise RuntimeError(
+                "A leaf tensor that requires a gradient, or a view of one, cannot be changed in place. "
+                "Do it under `with rv.no_grad():`."
+            )
+        if tensor._view is None:
+            return
+        tensor, primitive, _ = tensor._view
+        if primitive is None:
+            tracked = False
+        elif primitive.put_back is None:
+            raise RuntimeError(
+                f"The elements of an `{primitive.name}` view share memory. Clone it before writing to it."
+            )
+
+
+def set_data(tensor: Tensor, value: Tensor) -> None:
+    """`tensor.data = value`: give the tensor a copy of other data, perhaps of another shape or type."""
+    if (value.shape, value.dtype) == (tensor.shape, tensor.dtype):
+        with grad_mode(False):
+            return assign(tensor, value)
+    tensor._data = array_of(value, "Changing the shape or type of `.data`").copy()
+    # Views of the old data stay what they were, as in PyTorch, since the version does not move.
+    tensor.shape, tensor.dtype, tensor._view, tensor._root = value.shape, value.dtype, None, None
+    structure_changed()

@@ -1,0 +1,51 @@
+"""Nested tuples, lists and dicts, taken apart into their leaves and put together again."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+# None for a leaf, or (container type, keys, the children's structures). Hashable if the keys are.
+Structure = tuple[type, tuple[Any, ...], tuple[Any, ...]] | None
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    leaves: list[Any] = []
+    return leaves, _take_apart(tree, leaves)
+
+
+def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
+    kind = type(tree)
+    if tree is None:
+        return kind, (), ()
+    if kind in (tuple, list) or (isinstance(tree, tuple) and hasattr(tree, "_fields")):
+        return kind, (), tuple(_take_apart(child, leaves) for child in tree)
+    if kind.__name__ in ("dict", "OrderedDict"):
+        return kind, tuple(tree), tuple(_take_apart(child, leaves) for child in tree.values())
+    if dataclasses.is_dataclass(kind):
+        names = tuple(field.name for field in dataclasses.fields(kind))
+        return kind, names, tuple(_take_apart(getattr(tree, name), leaves) for name in names)
+    leaves.append(tree)
+    return None
+
+
+def unflatten(structure: Structure, leaves: Sequence[Any]) -> Any:
+    return _put_together(structure, iter(leaves))
+
+
+def _put_together(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    kind, keys, parts = structure
+    children = [_put_together(part, leaves) for part in parts]
+    if kind in (tuple, list):
+        return kind(children)
+    if issubclass(kind, dict):
+        return kind(zip(keys, children, strict=True))
+    if not dataclasses.is_dataclass(kind):
+        return kind(*children)
+    instance: Any = object.__new__(kind)
+    for name, child in zip(keys, children, strict=True):
+        object.__setattr__(instance, name, child)
+    return instance
