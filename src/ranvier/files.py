@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -46,6 +47,18 @@ def check_writable(path: PathLike) -> None:
         os.unlink(file.name)
 
 
+def remove_leftovers(path: PathLike) -> None:
+    """Delete the temporary files that killed writers of `path` left. No other process may be writing it now."""
+    target = Path(os.path.realpath(path))
+    for leftover in target.parent.glob(f"{_temporary_prefix(target)}*.tmp"):
+        with suppress(OSError):
+            leftover.unlink()
+
+
+def _temporary_prefix(target: Path) -> str:
+    return f".ranvier-{zlib.crc32(os.fsencode(target.name)):08x}-"  # the name itself may leave no room for more
+
+
 def _is_stream(path: PathLike) -> bool:
     """Whether `path` is a device or a pipe, such as /dev/null, which must be written in place."""
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
@@ -58,6 +71,6 @@ def _open_beside(target: Path, path: PathLike) -> BinaryIO:
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
         if target.exists() and not os.access(target, os.W_OK):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-        return open(target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp"), "xb")
+        return open(target.with_name(f"{_temporary_prefix(target)}{os.urandom(6).hex()}.tmp"), "xb")
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None

@@ -1,0 +1,1 @@
+"""Users' files as arrays: readers, the meaning of a table's columns, and splits."""
