@@ -59,7 +59,9 @@ def _refresh(tensor: Tensor, root: Tensor) -> None:
         tensor._data = current(parent)._data
     else:
         with grad_mode(True):
-            fresh = apply(primitive, parent, **params)
+            fresh = (
+                apply(primitive, parent, params["index"]) if "index" in params else apply(primitive, parent, **params)
+            )
         tensor._data, tensor._edge = fresh._data, fresh._edge
     tensor._version = root._version
 

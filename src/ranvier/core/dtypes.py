@@ -79,6 +79,28 @@ def promote_types(a: DType, b: DType) -> DType:
     return from_numpy(np.promote_types(a.numpy, b.numpy))
 
 
+class finfo:
+    """The range and precision of a floating-point type."""
+
+    def __init__(self, dtype: DType = float32) -> None:
+        if dtype is bfloat16:
+            import ml_dtypes
+
+            info: Any = ml_dtypes.finfo(dtype.numpy)
+        else:
+            info = np.finfo(dtype.numpy)
+        self.bits, self.eps, self.max, self.min = int(info.bits), float(info.eps), float(info.max), float(info.min)
+        self.tiny = self.smallest_normal = float(info.smallest_normal)
+
+
+class iinfo:
+    """The range of an integer type."""
+
+    def __init__(self, dtype: DType) -> None:
+        info = np.iinfo(dtype.numpy)
+        self.bits, self.max, self.min = info.bits, int(info.max), int(info.min)
+
+
 def lowest(dtype: DType) -> float | int:
     """The value that no element of this type lies below."""
     if dtype.is_integer:

@@ -6,8 +6,9 @@ The state is a tensor and the bits are tensor operations, so eager, compiled and
 from __future__ import annotations
 
 import os
+from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,15 +29,21 @@ class Generator:
     """A stream of random numbers. The functions that draw use `default_generator` unless given another."""
 
     def __init__(self, device: object = "cpu") -> None:
-        self.state = wrap(np.zeros(2, np.uint32))
-        self.seed()
+        self._seed = int.from_bytes(os.urandom(8))
+
+    @cached_property
+    def state(self) -> Tensor:
+        # Made on first use, because the default generator exists before the Tensor class does.
+        return wrap(self._first_state())
+
+    def _first_state(self) -> np.ndarray[Any, Any]:
+        low, high = np.array(divmod(self._seed, 2**32), np.uint32)[::-1, None]
+        first = formulas.random_bits(low, high, np.uint32(_ADVANCE[0]))
+        return np.concatenate([first, formulas.random_bits(high, first, np.uint32(_ADVANCE[1]))])
 
     def manual_seed(self, seed: int) -> Generator:
         self._seed = int(seed) % 2**64
-        low, high = np.array(divmod(self._seed, 2**32), np.uint32)[::-1, None]
-        first = formulas.random_bits(low, high, np.uint32(_ADVANCE[0]))
-        self.set_state(constant(np.concatenate([first, formulas.random_bits(high, first, np.uint32(_ADVANCE[1]))])))
-        return self
+        return self.set_state(constant(self._first_state()))
 
     def seed(self) -> int:
         """Seed the stream unpredictably, and return the seed."""

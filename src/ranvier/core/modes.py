@@ -65,6 +65,16 @@ class no_grad(grad_mode):
         super().__init__(False)
 
 
+class inference_mode(grad_mode):
+    """`no_grad` under PyTorch's other name for it."""
+
+    def __new__(cls, mode: Any = True) -> Any:
+        return grad_mode(False)(mode) if callable(mode) else super().__new__(cls)
+
+    def __init__(self, mode: Any = True) -> None:
+        super().__init__(not mode)
+
+
 class enable_grad(grad_mode):
     """Record gradients again inside a `no_grad` block."""
 

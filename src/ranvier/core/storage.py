@@ -13,7 +13,7 @@ import numpy as np
 from ranvier.core.dispatch import apply, array_of, current, wrap
 from ranvier.core.graph import Primitive
 from ranvier.core.modes import grad_mode, mode
-from ranvier.core.primitives import views
+from ranvier.core.primitives import indexing, views
 from ranvier.core.shapes import Shape, dense_strides, reshape_strides
 from ranvier.core.tape import Leaf, has_history
 from ranvier.core.watched import structure_changed
@@ -36,7 +36,17 @@ def link(child: Tensor, parent: Tensor, primitive: Primitive | None, params: dic
 def view(primitive: Primitive, parent: Tensor, **params: Any) -> Tensor:
     """A view of `parent` through one of the view primitives: writing to either changes both."""
     parent = current(parent)
-    child = link(apply(primitive, parent, **params), parent, primitive, params)
+    return _as_view(apply(primitive, parent, **params), parent, primitive, params)
+
+
+def row(parent: Tensor, index: Tensor) -> Tensor:
+    """`parent[index]` as a view, for a checked index without dimensions whose value a trace does not know."""
+    parent = current(parent)
+    return _as_view(apply(indexing.take, parent, index), parent, indexing.take, {"index": index})
+
+
+def _as_view(child: Tensor, parent: Tensor, primitive: Primitive, params: dict[str, Any]) -> Tensor:
+    link(child, parent, primitive, params)
     if parent._edge is not None and child._edge is None:
         cut_history(child)
     return child
@@ -69,9 +79,10 @@ def strides_of(tensor: Tensor) -> Shape:
     parent, primitive, params = tensor._view
     if primitive is None:
         return strides_of(parent)
+    if primitive is indexing.take:
+        return strides_of(parent)[1:]
     moved = views.restride(primitive, parent.shape, strides_of(parent), params)
-    assert moved is not None
-    return moved[0]
+    return dense_strides(tensor.shape) if moved is None else moved[0]
 
 
 def can_view(tensor: Tensor, shape: Shape) -> bool:

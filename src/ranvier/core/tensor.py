@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from math import prod
-from typing import Any
+from typing import Any, Self, TypeVar, overload
 
-from ranvier.core import autograd, storage
-from ranvier.core.dispatch import current
+from ranvier.core import autograd, dtypes, storage
+from ranvier.core.dispatch import array_of, current
 from ranvier.core.dtypes import DType
 from ranvier.core.errors import DTypeError, ShapeError
 from ranvier.core.graph import Primitive
 from ranvier.core.modes import mode
-from ranvier.core.shapes import Shape
+from ranvier.core.ops import arguments, conversion, creation
+from ranvier.core.ops.methods import Methods
+from ranvier.core.shapes import Shape, resolve_dim
 from ranvier.core.tape import Edge, Hook, Leaf, Record, has_history
 from ranvier.core.watched import gradients_changed, structure_changed
 
+Kind = TypeVar("Kind", bound="Tensor")
 
-class Tensor:
+
+class Tensor(Methods):
     """An array of numbers that records how it was computed. Make one with `rv.tensor` or `rv.from_numpy`."""
 
     __slots__ = ("__dict__", "__weakref__", "_data", "_edge", "_root", "_version", "_view", "dtype", "shape")
@@ -32,12 +37,94 @@ class Tensor:
     _original: Tensor | None = None  # for a trace's double, the tensor that it stands for
     _lent = False  # as a `.grad`: user code may hold it, so a compiled step must not reuse its memory
 
+    device = arguments.device()
+    is_cuda = False
+    __array_priority__ = 1000  # `array * tensor` is a tensor
+    __hash__ = object.__hash__
+
+    def __new__(cls, *data: Any) -> Self:
+        """A float32 tensor: a copy of the data given, or zeros of the sizes given."""
+        made = creation.construct(dtypes.float32, *data)
+        return new_tensor(made._data, made.shape, made.dtype, None, cls)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self.is_leaf:
+            raise RuntimeError("A tensor with history cannot be copied or pickled. Use .detach() or .clone().")
+        attributes = {name: value for name, value in vars(self).items() if name != "_lent"}
+        if self._is_parameter():
+            attributes.pop("_grad", None)
+        return _rebuild, (type(self), array_of(self, "Copying or pickling"), self.requires_grad), attributes
+
+    def _is_parameter(self) -> bool:
+        return type(self) is not Tensor
+
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
+    def dim(self) -> int:
+        return len(self.shape)
+
     def numel(self) -> int:
         return prod(self.shape)
+
+    nelement = numel
+
+    @overload
+    def size(self) -> Shape: ...
+    @overload
+    def size(self, dim: int) -> int: ...
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[resolve_dim("size", dim, self.ndim)]
+
+    def element_size(self) -> int:
+        return self.dtype.itemsize
+
+    def is_floating_point(self) -> bool:
+        return self.dtype.is_floating_point
+
+    @property
+    def T(self) -> Tensor:
+        return self.permute(range(self.ndim)[::-1])
+
+    @property
+    def mT(self) -> Tensor:
+        return self.transpose(-2, -1)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A tensor without dimensions has no length. Read it with .item().")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        rows = range(len(self))
+        return iter(self.unbind()) if self.requires_grad else map(self.__getitem__, rows)
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(self.eq(value).any())
+
+    def __pos__(self) -> Tensor:
+        return self
+
+    def __bool__(self) -> bool:
+        return bool(conversion.single(self, "`if` on a tensor"))
+
+    def __int__(self) -> int:
+        return int(conversion.single(self, "int()"))
+
+    def __float__(self) -> float:
+        return float(conversion.single(self, "float()"))
+
+    def __index__(self) -> int:
+        if self.dtype.is_floating_point or self.numel() != 1:
+            raise TypeError(f"Only an integer tensor of one element is an index, not {self.dtype.name} {self.shape}")
+        return int(conversion.single(self, "A size or the limit of a slice"))
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item() if not self.shape and (spec or mode.trace is None) else repr(self), spec)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # DLPack's number for the CPU
 
     @property
     def requires_grad(self) -> bool:
@@ -153,6 +240,16 @@ class RemovableHandle:
         self.remove()
 
 
+def _rebuild(kind: type[Tensor], array: Any, requires_grad: bool) -> Tensor:
+    return new_tensor(array.copy(), array.shape, dtypes.from_numpy(array.dtype), None, kind).requires_grad_(
+        requires_grad
+    )
+
+
+@overload
+def new_tensor(data: Any, shape: Shape, dtype: DType, edge: Edge | None) -> Tensor: ...
+@overload
+def new_tensor(data: Any, shape: Shape, dtype: DType, edge: Edge | None, kind: type[Kind]) -> Kind: ...
 def new_tensor(data: Any, shape: Shape, dtype: DType, edge: Edge | None, kind: type[Tensor] = Tensor) -> Tensor:
     tensor = object.__new__(kind)
     tensor._data, tensor.shape, tensor.dtype, tensor._edge = data, shape, dtype, edge

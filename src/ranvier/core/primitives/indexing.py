@@ -61,6 +61,7 @@ take: Primitive = Primitive(
     _taken,
     lambda table, index: np.take(table, index, 0),
     each(lambda g, out, table, index: apply(scatter, views.filled(0, table.shape, g), index, g, add=True), None),
+    lambda base, part, *, index: apply(scatter, base, index, part, add=False),
 )
 
 
