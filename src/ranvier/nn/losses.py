@@ -1,0 +1,46 @@
+"""Losses and distances as layers. Each takes the settings of the function that it names."""
+
+from ranvier.nn import functional as F
+from ranvier.nn.stateless import Stateless
+
+
+class MSELoss(Stateless, function=F.mse_loss, inputs=2): ...
+
+
+class L1Loss(Stateless, function=F.l1_loss, inputs=2): ...
+
+
+class HuberLoss(Stateless, function=F.huber_loss, inputs=2): ...
+
+
+class SmoothL1Loss(Stateless, function=F.smooth_l1_loss, inputs=2): ...
+
+
+class BCELoss(Stateless, function=F.binary_cross_entropy, inputs=2): ...
+
+
+class BCEWithLogitsLoss(Stateless, function=F.binary_cross_entropy_with_logits, inputs=2): ...
+
+
+class NLLLoss(Stateless, function=F.nll_loss, inputs=2): ...
+
+
+class CrossEntropyLoss(Stateless, function=F.cross_entropy, inputs=2): ...
+
+
+class KLDivLoss(Stateless, function=F.kl_div, inputs=2): ...
+
+
+class MarginRankingLoss(Stateless, function=F.margin_ranking_loss, inputs=3): ...
+
+
+class CosineEmbeddingLoss(Stateless, function=F.cosine_embedding_loss, inputs=3): ...
+
+
+class TripletMarginLoss(Stateless, function=F.triplet_margin_loss, inputs=3): ...
+
+
+class CosineSimilarity(Stateless, function=F.cosine_similarity, inputs=2): ...
+
+
+class PairwiseDistance(Stateless, function=F.pairwise_distance, inputs=2): ...
