@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -84,7 +85,7 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     if tensor.ndim < 3 or tensor.shape[0] % groups:
         raise ShapeError(f"dirac_: shape {tensor.shape} is not that of a convolution's weight in {groups} group(s)")
     weight = np.zeros(tensor.shape, np.float32)
-    centre = (..., *(size // 2 for size in tensor.shape[2:]))
+    centre: Any = (..., *(size // 2 for size in tensor.shape[2:]))
     weight[centre] = np.tile(np.eye(tensor.shape[0] // groups, tensor.shape[1]), (groups, 1))
     return tensor.copy_(constant(weight))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -109,7 +110,7 @@ class Module(Watched):
         if mode.trace is not None:
             self._refuse_rebinding(name, (vars(self) if registry is None else registry).get(name), value)
         if isinstance(value, Parameter | Module):
-            home = self._parameters if isinstance(value, Parameter) else self._modules
+            home: dict[str, Any] = self._parameters if isinstance(value, Parameter) else self._modules
             if registry is not None and registry is not home:
                 del registry[name]
             vars(self).pop(name, None)
@@ -287,8 +288,9 @@ class Module(Watched):
     def load_state_dict(self, state_dict: Mapping[str, Tensor], strict: bool = True) -> IncompatibleKeys:
         """Copy `state_dict` into the module's tensors. If it does not fit, nothing changes."""
         own = self.state_dict(keep_vars=True)
-        # Many published weight files leave out BatchNorm's counter, and PyTorch lets them.
-        missing = [name for name in own if name not in state_dict and not name.endswith("num_batches_tracked")]
+        # Published files often hold a tied weight under one of its names, and leave out BatchNorm's counter.
+        found = {id(tensor) for name, tensor in own.items() if name in state_dict or name.endswith("_batches_tracked")}
+        missing = [name for name, tensor in own.items() if id(tensor) not in found]
         unexpected = [name for name in state_dict if name not in own]
         listed = {"Missing": missing, "Unexpected": unexpected} if strict else {}
         faults = [f"{what} key(s): {', '.join(names)}" for what, names in listed.items() if names]
@@ -318,6 +320,18 @@ class Module(Watched):
         if self._modules or len(lines) > 1:
             inside = "\n  " + inside.replace("\n", "\n  ") + "\n"
         return f"{type(self).__name__}({inside})"
+
+
+@contextmanager
+def evaluating(model: Module) -> Iterator[None]:
+    """Put `model` in evaluation mode for a block, and then each of its modules back in the mode that it had."""
+    before = [(module, module.training) for module in model.modules()]
+    try:
+        model.eval()
+        yield
+    finally:
+        for module, training in before:
+            module.training = training
 
 
 def clear_gradients(tensors: Iterator[Tensor], set_to_none: bool) -> None:

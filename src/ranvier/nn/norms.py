@@ -156,12 +156,12 @@ class _BatchNorm(_Tracking):
     def forward(self, input: Tensor) -> Tensor:
         self._check(input, 1)
         tracking = self.training and self.track_running_stats and self.running_mean is not None
-        running = (self.running_mean, self.running_var) if tracking or not self.training else (None, None)
+        mean, var = (self.running_mean, self.running_var) if tracking or not self.training else (None, None)
         momentum: Any = self.momentum
         if momentum is None:  # the plain average of all batches so far
             momentum = 1 / (self.num_batches_tracked + 1).to(self.running_mean.dtype) if tracking else 0.0
         own_statistics = self.training or self.running_mean is None
-        result = F.batch_norm(input, *running, self.weight, self.bias, own_statistics, momentum, self.eps)
+        result = F.batch_norm(input, mean, var, self.weight, self.bias, own_statistics, momentum, self.eps)
         if tracking:
             self.num_batches_tracked.add_(1)
         return result

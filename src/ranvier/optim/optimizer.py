@@ -158,7 +158,7 @@ class Elementwise(Optimizer):
     """
 
     def _initial(self, group: ParamGroup) -> dict[str, float]:
-        """The name and first value of each tensor of state. "step" is the count; the others have a parameter's shape."""
+        """The name and first value of each tensor of state. All but "step" have the parameter's shape."""
         raise NotImplementedError
 
     def _factors(self, group: ParamGroup) -> dict[str, Tensor]:
@@ -175,6 +175,14 @@ class Elementwise(Optimizer):
                     state[name] = group.steps[position] if name == "step" else zeros(p.shape, p.dtype)
                     if value:  # untouched zeros take no memory, which matters for frozen parameters
                         state[name].fill_(value)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        # Copying or pickling turns each count, a view of its group's vector, into a tensor of its own.
+        vars(self).update(attributes)
+        for group in self.param_groups:
+            for position, p in enumerate(group["params"] if vars(group) else ()):  # the copy may have begun at a group
+                if "step" in self.state[p]:
+                    self.state[p]["step"] = group.steps[position]
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         super().load_state_dict(state_dict)

@@ -22,6 +22,8 @@ from ranvier.nn.functional.activations import (
     softsign,
     tanh,
 )
+from ranvier.nn.functional.attention import scaled_dot_product_attention
+from ranvier.nn.functional.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d, unfold
 from ranvier.nn.functional.dense import cosine_similarity, embedding, linear, normalize, one_hot, pairwise_distance
 from ranvier.nn.functional.dropping import dropout, dropout1d, dropout2d
 from ranvier.nn.functional.losses import (
@@ -39,3 +41,15 @@ from ranvier.nn.functional.losses import (
     triplet_margin_loss,
 )
 from ranvier.nn.functional.norms import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
+from ranvier.nn.functional.padding import pad
+from ranvier.nn.functional.pooling import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    avg_pool1d,
+    avg_pool2d,
+    max_pool1d,
+    max_pool2d,
+)
+from ranvier.nn.functional.resizing import interpolate, pixel_shuffle, pixel_unshuffle
