@@ -1,0 +1,3 @@
+"""Helpers under the import paths that PyTorch gives them."""
+
+from ranvier.utils import data
