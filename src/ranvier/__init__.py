@@ -5,7 +5,7 @@ from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
-from ranvier import autograd, cuda
+from ranvier import autograd, cuda, linalg
 from ranvier.core import Tensor
 from ranvier.core.dispatch import is_tensor
 from ranvier.core.dtypes import DType as dtype
@@ -45,7 +45,7 @@ from ranvier.errors import InputError
 
 if _TYPE_CHECKING:
     from ranvier import models, nn, optim, utils
-    from ranvier.compiler import compile
+    from ranvier.compiler import compile, profile
     from ranvier.nn.summary import summary
     from ranvier.tasks import load, train
     from ranvier.training import evaluate, fit, predict
@@ -70,6 +70,7 @@ _FUNCTIONS = {
     "evaluate": "training",
     "fit": "training",
     "predict": "training",
+    "profile": "compiler",
     "load": "tasks",
     "summary": "nn.summary",
     "train": "tasks",

@@ -16,12 +16,20 @@ _UNSIGNED = "0" * 64  # stands in for the checksum while that is computed
 _MAX_HEADER = 100_000_000  # the limit of safetensors itself
 
 
-def write(path: PathLike, kind: str, version: int, info: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+def write(
+    path: PathLike,
+    kind: str,
+    version: int,
+    info: Mapping[str, Any],
+    arrays: Mapping[str, np.ndarray],
+    *,
+    durable: bool = True,
+) -> None:
     """Replace `path`, atomically, with a file of `kind` ("model", "checkpoint") in that kind's format `version`."""
     record = json.dumps({"sha256": _UNSIGNED, "kind": kind, "format": version, "info": info})
     dense = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     content = safetensors.numpy.save(dense, metadata={_KEY: record})
-    with atomic_write(path) as file:
+    with atomic_write(path, durable=durable) as file:
         file.writelines(_swapped(content, _UNSIGNED, hashlib.sha256(content).hexdigest()))
 
 

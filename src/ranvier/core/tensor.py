@@ -20,11 +20,13 @@ from ranvier.core.watched import gradients_changed, structure_changed
 
 Kind = TypeVar("Kind", bound="Tensor")
 
+_NOT_COPIED = ("_spare_grad", "_exposed", "_lent")
+
 
 class Tensor(Methods):
     """An array of numbers that records how it was computed. Make one with `rv.tensor` or `rv.from_numpy`."""
 
-    __slots__ = ("__dict__", "__weakref__", "_data", "_edge", "_root", "_version", "_view", "dtype", "shape")
+    __slots__ = ("__dict__", "__weakref__", "_data", "_edge", "_has_views", "_root", "_version", "_view", "dtype", "shape")
 
     shape: Shape
     dtype: DType
@@ -33,8 +35,11 @@ class Tensor(Methods):
     _view: tuple[Tensor, Primitive | None, dict[str, Any]] | None  # its parent and the way from it; None detaches
     _root: Tensor | None  # for a view, the tensor that owns the data
     _version: int  # for a root, how often it was written; for a view, the root's version that it shows
+    _has_views: bool  # whether a view was ever taken of it
     _grad: Tensor | None = None
     _original: Tensor | None = None  # for a trace's double, the tensor that it stands for
+    _spare_grad: Tensor | None = None  # memory that compiled steps write `.grad` into
+    _exposed = False  # for a root: NumPy can write its memory without moving its version
     _lent = False  # as a `.grad`: user code may hold it, so a compiled step must not reuse its memory
 
     device = arguments.device()
@@ -44,13 +49,13 @@ class Tensor(Methods):
 
     def __new__(cls, *data: Any) -> Self:
         """A float32 tensor: a copy of the data given, or zeros of the sizes given."""
-        made = creation.construct(dtypes.float32, *data)
+        made = creation.FloatTensor(*data)
         return new_tensor(made._data, made.shape, made.dtype, None, cls)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if not self.is_leaf:
             raise RuntimeError("A tensor with history cannot be copied or pickled. Use .detach() or .clone().")
-        attributes = {name: value for name, value in vars(self).items() if name != "_lent"}
+        attributes = {name: value for name, value in vars(self).items() if name not in _NOT_COPIED}
         if self._is_parameter():
             attributes.pop("_grad", None)
         return _rebuild, (type(self), array_of(self, "Copying or pickling"), self.requires_grad), attributes
@@ -68,7 +73,7 @@ class Tensor(Methods):
     def numel(self) -> int:
         return prod(self.shape)
 
-    nelement = numel
+    ndimension, nelement = dim, numel
 
     @overload
     def size(self) -> Shape: ...
@@ -254,5 +259,5 @@ def new_tensor(data: Any, shape: Shape, dtype: DType, edge: Edge | None, kind: t
     tensor = object.__new__(kind)
     tensor._data, tensor.shape, tensor.dtype, tensor._edge = data, shape, dtype, edge
     tensor._view = tensor._root = None
-    tensor._version = 0
+    tensor._version, tensor._has_views = 0, False
     return tensor

@@ -14,6 +14,7 @@ from ranvier.core.errors import ShapeError
 from ranvier.core.modes import mode
 from ranvier.core.ops import arguments
 from ranvier.core.ops.arguments import convert
+from ranvier.core.ops.creation import Constructor
 from ranvier.core.tape import Leaf, has_history
 
 if TYPE_CHECKING:
@@ -38,6 +39,10 @@ def to(
             arguments.device(target)
     result = convert(input, dtype or input.dtype)
     return result.clone() if copy and result is input else result
+
+
+def as_type(input: Tensor, dtype: DType | Constructor) -> Tensor:
+    return convert(input, dtype.dtype if isinstance(dtype, Constructor) else dtype)
 
 
 def type_as(input: Tensor, other: Tensor) -> Tensor:
@@ -126,6 +131,8 @@ def numpy(input: Tensor, *, force: builtins.bool = False) -> Array:
     # A write must not be lost either, as it would be in the copy that stands for a view that strides cannot express.
     if _shows_parameter(input) or (root is not None and array.size and not np.may_share_memory(array, root._data)):
         array.flags.writeable = False
+    else:
+        (input if root is None else root)._exposed = True
     return array
 
 
@@ -146,7 +153,7 @@ def describe(input: Tensor) -> str:
         return f"tensor(<traced>, shape={input.shape}, dtype={input.dtype})"
     array = array_of(input, "repr")
     array = array.astype(np.float32) if input.dtype.is_half else array
-    text = np.array2string(array, 80, 4, _plain(array), ", ", "tensor(", threshold=1000, floatmode="maxprec_equal")
+    text = np.array2string(array, 80, separator=", ", prefix="tensor(", threshold=1000, **_notation(array))
     if not array.size and input.ndim != 1:
         text += f", size={input.shape}"
     if input.dtype not in (dtypes.float32, dtypes.int64, dtypes.bool_):
@@ -156,6 +163,10 @@ def describe(input: Tensor) -> str:
     return f"tensor({text})"
 
 
-def _plain(array: Array) -> builtins.bool:
-    """Whether four decimal places show the largest element."""
-    return array.dtype.kind != "f" or builtins.bool(np.abs(array[np.isfinite(array)]).max(initial=0) >= 1e-3)
+def _notation(array: Array) -> dict[str, Any]:
+    """Whole numbers with a bare point, others with four places, and an exponent where those would show too little."""
+    finite = np.abs(array[np.isfinite(array)])
+    largest = finite.max(initial=0)
+    if array.dtype.kind != "f" or (largest < 1e8 and (finite % 1 == 0).all()):
+        return {"suppress_small": True}
+    return {"precision": 4, "floatmode": "fixed", "suppress_small": largest >= 1e-3}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,7 +40,9 @@ def from_numpy(array: np.ndarray[Any, Any]) -> Tensor:
         raise TypeError(f"from_numpy: expected a NumPy array, got {type(array).__name__}. Use rv.tensor().")
     if type(array) is not np.ndarray and np.ma.is_masked(array):
         raise TypeError("from_numpy: a tensor cannot hold masked elements. Replace them with array.filled(value).")
-    return wrap(np.asarray(array))
+    result = wrap(np.asarray(array))
+    result._exposed = True
+    return result
 
 
 def from_dlpack(source: Any) -> Tensor:
@@ -95,32 +98,22 @@ def as_tensor(data: Any, dtype: DType | None = None, device: object = None) -> T
     return convert(data, dtype or data.dtype) if is_tensor(data) else tensor(data, dtype)
 
 
-def construct(dtype: DType, *data: Any) -> Tensor:
-    """What `Tensor(...)` and its typed forms make: zeros from sizes, or a copy of data."""
-    if all(isinstance(size, (int, np.integer)) for size in data):
-        return zeros(data or (0,), dtype=dtype)
-    (values,) = data
-    return tensor(values, dtype)
+@dataclass(frozen=True)
+class Constructor:
+    """`FloatTensor` and its like, which make zeros from sizes, or a copy of data."""
+
+    dtype: DType
+
+    def __call__(self, *data: Any) -> Tensor:
+        if all(isinstance(size, (int, np.integer)) for size in data):
+            return zeros(data or (0,), dtype=self.dtype)
+        (values,) = data
+        return tensor(values, self.dtype)
 
 
-def FloatTensor(*data: Any) -> Tensor:
-    return construct(dtypes.float32, *data)
-
-
-def DoubleTensor(*data: Any) -> Tensor:
-    return construct(dtypes.float64, *data)
-
-
-def LongTensor(*data: Any) -> Tensor:
-    return construct(dtypes.int64, *data)
-
-
-def IntTensor(*data: Any) -> Tensor:
-    return construct(dtypes.int32, *data)
-
-
-def BoolTensor(*data: Any) -> Tensor:
-    return construct(dtypes.bool_, *data)
+FloatTensor, DoubleTensor = Constructor(dtypes.float32), Constructor(dtypes.float64)
+LongTensor, IntTensor = Constructor(dtypes.int64), Constructor(dtypes.int32)
+BoolTensor = Constructor(dtypes.bool_)
 
 
 def full(size: Any, fill_value: Operand, *, dtype: DType | None = None, **options: Any) -> Tensor:
@@ -169,7 +162,7 @@ def new_tensor(like: Tensor, data: Any, *, dtype: DType | None = None, **options
 
 
 def new(like: Tensor, *data: Any) -> Tensor:
-    return construct(like.dtype, *data)
+    return Constructor(like.dtype)(*data)
 
 
 empty, empty_like = zeros, zeros_like

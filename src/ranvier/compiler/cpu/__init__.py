@@ -1,0 +1,1 @@
+"""The CPU back end: lowers a graph to kernels, schedules them over threads and compiles them with LLVM."""

@@ -1,0 +1,1 @@
+"""The kinds of kernel, each of which writes its own machine code in the kernel language."""

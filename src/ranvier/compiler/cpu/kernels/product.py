@@ -1,0 +1,325 @@
+"""The kernel for every contraction: loops around the register tile, with fused work on each finished tile."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import prod
+from typing import Literal, NamedTuple
+
+from ranvier.compiler.cpu import arrays
+from ranvier.compiler.cpu.arrays import Access, Buffer
+from ranvier.compiler.cpu.kernels import tile as tiles
+from ranvier.compiler.cpu.kernels.base import Code, Division, Kernel, Use
+from ranvier.compiler.cpu.kernels.elements import Axis, Lanes, StoringKernel
+from ranvier.compiler.cpu.kernels.tile import Depth, Tile
+from ranvier.compiler.cpu.language import Index, Value, dot, type_name, unravel
+from ranvier.compiler.cpu.target import Target
+from ranvier.core.shapes import Shape
+
+
+class Blocking(NamedTuple):
+    """How a product is cut up for registers, caches and threads."""
+
+    tile: Tile
+    # The right operand is read where it lies, was packed by a `Pack` kernel, or is packed block by block here.
+    packing: Literal["none", "before", "here"]
+    most_depth: int
+    column_blocks: int
+    row_blocks: int | None  # None if the units are rows, so that neighbouring kernels can share a thread's rows
+
+
+@dataclass(eq=False, kw_only=True)
+class Product(StoringKernel):
+    """Sums left x right over `depth` at each coordinate of `shape`; the stores see that sum as "accumulator".
+
+    `shape` is batch axes (both operands vary), then row axes (the left alone), then the one column axis (the right).
+    """
+
+    kind = "product"
+    left: Access
+    right: Access
+    depth: list[Depth]
+    blocking: Blocking
+
+    @property
+    def batch_rank(self) -> int:
+        return sum(stride != 0 for stride in self.right.strides[:-1])
+
+    @property
+    def sizes(self) -> tuple[int, int, int, int]:
+        """Batch, rows, columns and depth."""
+        rank = self.batch_rank
+        return prod(self.shape[:rank]), prod(self.shape[rank:-1]), self.shape[-1], prod(a.size for a in self.depth)
+
+    def describe(self) -> str:
+        batch, rows, columns, depth = self.sizes
+        tile, packing = self.blocking[:2]
+        return f"product {f'{batch}x' * (batch > 1)}{rows}x{columns}x{depth} tile {tile.rows}x{tile.columns} packing {packing}"
+
+    def all_strides(self) -> list[Shape]:
+        return [*super().all_strides(), self.left.strides, self.right.strides]
+
+    def change_accesses(self, change: Callable[[Access], Access]) -> None:
+        super().change_accesses(change)
+        self.left, self.right = change(self.left), change(self.right)
+
+    def merge_axes(self) -> None:
+        axes = arrays.merged_axes(self.shape[:-1], self.all_strides())
+        self.rearrange([*(Axis(*axis) for axis in axes), Axis(self.shape[-1], len(self.shape) - 1)])
+
+    def operand_uses(self) -> list[Use]:
+        sizes = (*self.shape, *(axis.size for axis in self.depth))
+        left = self.left._replace(strides=(*self.left.strides, *(axis.left for axis in self.depth)))
+        right = self.right._replace(strides=(*self.right.strides, *(axis.right for axis in self.depth)))
+        return [Use(left, sizes), Use(right, sizes, indexed=self.blocking.packing == "before")]
+
+    def uses(self) -> list[Use]:
+        return self.operand_uses() + super().uses()
+
+    def division(self) -> Division:
+        batch, rows, _, _ = self.sizes
+        tile, _, _, column_blocks, row_blocks = self.blocking
+        if row_blocks is None:
+            return Division(rows, 0, self.shape[0], tile.rows) if rows > 1 else Division(1)
+        cells = batch * row_blocks * column_blocks
+        return Division(cells, 0, self.shape[0]) if batch > 1 else Division(cells)
+
+    def flops(self) -> int:
+        return 2 * prod(self.sizes)
+
+    def cycles(self, target: Target) -> float:
+        batch, rows, columns, depth = self.sizes
+        tile = self.blocking.tile
+        finishing = rows * -(-columns // tile.lanes) * (2 + arrays.cost(self.values()) / 2)
+        packing = columns * depth / 2 * (self.blocking.packing == "here")
+        return batch * (tile.cycles(rows, columns) * depth + finishing + packing)
+
+    def emit(self, code: Code) -> None:
+        _Writer(self, code).write()
+
+
+class _Writer:
+    """For each cell (a block of rows and columns), for each block of depth: pack, then sweep the tiles."""
+
+    def __init__(self, product: Product, code: Code) -> None:
+        self.product, self.code, self.f = product, code, code.f
+        self.dtype = product.left.dtype
+        self.tile, self.packing, most_depth, self.column_blocks, self.row_blocks = product.blocking
+        _, self.rows, self.columns, depth = product.sizes
+        self.row_sizes = product.shape[product.batch_rank : -1]
+        self.panels = -(-self.columns // self.tile.columns)
+        self.cell_columns = -(-self.panels // self.column_blocks) * self.tile.columns
+        self.row_tiles = -(-self.rows // self.tile.rows)
+
+        # A block of depth is one step of each axis before `cut`, a range of that axis, and all of those after it.
+        sizes = [axis.size for axis in product.depth]
+        self.cut = next(i for i in range(len(sizes)) if prod(sizes[i + 1 :]) <= most_depth)
+        pieces = -(-sizes[self.cut] // (most_depth // prod(sizes[self.cut + 1 :])))
+        self.block_sizes = [-(-sizes[self.cut] // pieces), *sizes[self.cut + 1 :]]
+        self.block_counts = [*sizes[: self.cut], -(-sizes[self.cut] // self.block_sizes[0])]
+
+        if self.row_blocks is not None:
+            self.cell_rows = -(-self.row_tiles // self.row_blocks) * self.tile.rows
+            self.whole_tiles = self.rows % self.tile.rows == 0 or self.row_tiles // self.row_blocks > 1
+            aligned = self.rows % self.tile.rows == 0
+        else:
+            self.cell_rows = (
+                max(1, code.target.l2_bytes // 4 // (min(depth, most_depth) * 4 * self.tile.rows)) * self.tile.rows
+            )
+            self.whole_tiles = code.span.shortest >= self.tile.rows
+            aligned = code.span.multiple % self.tile.rows == 0
+        self.aligned = aligned
+        # Whether a tile's rows are always one stride apart, and need just one register for their addresses.
+        self.even_rows = self.whole_tiles and (
+            len(self.row_sizes) <= 1 or (aligned and self.row_sizes[-1] % self.tile.rows == 0)
+        )
+
+        if self.packing == "here":
+            self.packed = code.reserve(Buffer(prod(self.block_sizes) * self.cell_columns, self.dtype))
+        if prod(self.block_counts) > 1:
+            self.partial = code.reserve(Buffer(self.cell_rows * self.cell_columns, self.dtype))
+
+    def write(self) -> None:
+        f, code, product = self.f, self.code, self.product
+        if self.row_blocks is None:
+            single = self.column_blocks == 1 and prod(self.block_counts) == 1
+            with f.loop(0, 1) if single else f.loop(code.begin, code.end, self.cell_rows) as first:
+                rows = (code.begin, code.end) if single else (first, f.lesser(first + self.cell_rows, code.end))
+                with f.loop(0, self.column_blocks) as block:
+                    self._cell([], rows, self._share(block, self.column_blocks, self.tile.columns, self.columns))
+            return
+        with f.loop(code.begin, code.end) as cell:
+            *batch, i, j = unravel(cell, [*product.shape[: product.batch_rank], self.row_blocks, self.column_blocks])
+            rows = self._share(i, self.row_blocks, self.tile.rows, self.rows)
+            self._cell(batch, rows, self._share(j, self.column_blocks, self.tile.columns, self.columns))
+
+    def _share(self, index: Index, count: int, unit: int, size: int) -> tuple[Index, Index]:
+        """Range `index` of `count` that are equal in whole units."""
+        if count == 1:
+            return 0, size
+        units = -(-size // unit)
+        return index * units // count * unit, self.f.lesser((index + 1) * units // count * unit, size)
+
+    @contextmanager
+    def _depth_blocks(self) -> Iterator[tuple[Index, list[Index], list[Depth]]]:
+        """Yields each block's number, where it starts along the first depth axes, and its axes."""
+        depth, piece = self.product.depth, self.block_sizes[0]
+        with self.f.loop(0, prod(self.block_counts)) as block:
+            *starts, index = unravel(block, self.block_counts)
+            whole = depth[self.cut].size
+            size = self.f.lesser(whole - index * piece, piece) if whole % piece else piece
+            yield block, [*starts, index * piece], [depth[self.cut]._replace(size=size), *depth[self.cut + 1 :]]
+
+    def _cell(self, batch: list[Index], rows: tuple[Index, Index], columns: tuple[Index, Index]) -> None:
+        f, product, tile, size = self.f, self.product, self.tile, self.dtype.itemsize
+        first, last = columns
+        whole = self.columns // tile.columns * tile.columns
+        with self._depth_blocks() as (block, starts, depth):
+            outer = product.depth[: len(starts)]
+            left_start = dot(starts, [axis.left * size for axis in outer])
+            right = self.code.address(product.right, batch) + dot(starts, [axis.right * size for axis in outer])
+            # Panel p of the right operand starts at `right` + (its first column - `origin`) x `pitch` bytes.
+            origin: Index = 0
+            pitch = size * (product.sizes[3] if self.packing == "before" else 1)
+            if self.packing == "here":
+                where = {"first": first, "last": last, "columns": self.columns, "stride": product.right.strides[-1]}
+                tiles.pack(right, self.packed, self.dtype, tile, depth, self.block_sizes, **where)
+                depth = tiles.packed_depth(depth, tile, self.block_sizes)
+                right, origin, pitch = self.packed, first, prod(self.block_sizes) * size
+            with f.loop(*rows, tile.rows) as row:
+                coordinates = self._tile_rows(batch, row, rows[1])
+                lefts = [self.code.address(product.left, at) + left_start for at in coordinates]
+                if self.even_rows and self.row_sizes:
+                    lefts = [lefts[0] + i * product.left.strides[-2] * size for i in range(tile.rows)]
+
+                def panel(column: Index, widths: list[int]) -> None:
+                    saved = ((row - rows[0]) * self.cell_columns + (column - first) * tile.rows) * size
+                    with self._sums(block, saved, lefts, right + (column - origin) * pitch, depth, widths) as sums:
+                        self._finish(sums, batch, coordinates, row, rows[1], column, widths)
+
+                if whole:
+                    with f.loop(first, f.lesser(last, whole), tile.columns) as column:
+                        panel(column, tile.widths(tile.columns))
+                if whole < self.columns:
+                    with f.when(last > whole, hoist=True):
+                        panel(whole, tile.widths(self.columns - whole))
+
+    def _top(self, row: Index, end: Index) -> Index:
+        """A last tile that would stick out moves back over rows that are done."""
+        return row if self.aligned or not self.whole_tiles else self.f.lesser(row, end - self.tile.rows)
+
+    def _tile_rows(self, batch: list[Index], row: Index, end: Index) -> list[list[Index]]:
+        """The coordinates of each row of the tile at `row`. Where there are too few rows, the last one repeats."""
+        top = self._top(row, end)
+        if self.even_rows and self.row_sizes:
+            *outer, inner = unravel(top, self.row_sizes)
+            return [[*batch, *outer, inner + i] for i in range(self.tile.rows)]
+        flat = [top + i if self.whole_tiles else self.f.lesser(top + i, end - 1) for i in range(self.tile.rows)]
+        return [[*batch, *unravel(index, self.row_sizes)] for index in flat]
+
+    @contextmanager
+    def _sums(
+        self, block: Index, saved: Index, lefts: list[Value], right: Value, depth: list[Depth], widths: list[int]
+    ) -> Iterator[list[list[Value]]]:
+        """Runs the tile over one block of depth, and the body once the sums are complete."""
+        f, tile = self.f, self.tile
+        # Packed panels and the arena are padded, so a whole vector may be read where only part is needed.
+        padded = self.packing != "none" or self.product.right.array.buffer.slot is None
+        loaded = [tile.lanes] * len(widths) if padded else widths
+        start = tiles.zeros(f, self.dtype, tile, len(widths))
+        last = prod(self.block_counts) - 1
+        if not last:
+            yield tiles.multiply(lefts, right, depth, start, loaded)
+            return
+        places = self._places(self.partial + saved, len(widths))
+        start = [[f.where(block > 0, f.load(at, self.dtype, tile.lanes), 0.0) for at in row] for row in places]
+        sums = tiles.multiply(lefts, right, depth, start, loaded)
+        with f.when(block < last):
+            tiles.spill(sums, places)
+        with f.when(block >= last, hoist=True):
+            yield sums
+
+    def _places(self, memory: Value, vectors: int) -> list[list[Value]]:
+        step = self.tile.lanes * self.dtype.itemsize
+        return [[memory + (i * vectors + j) * step for j in range(vectors)] for i in range(self.tile.rows)]
+
+    def _finish(
+        self,
+        sums: list[list[Value]],
+        batch: list[Index],
+        coordinates: list[list[Index]],
+        row: Index,
+        end: Index,
+        column: Index,
+        widths: list[int],
+    ) -> None:
+        f, product, tile = self.f, self.product, self.tile
+
+        def store_row(at: Sequence[Index], vectors: Sequence[Value]) -> None:
+            for j, (vector, width) in enumerate(zip(vectors, widths, strict=True)):
+                Lanes(self.code, [*at, column + j * tile.lanes], width, tiles.narrow(vector, width)).run(product.stores)
+
+        # Short work runs straight from the registers, where doing a row twice does no harm unless it is in place.
+        in_place = any(store.access.array.replaces for store in product.stores)
+        if not in_place and arrays.cost(product.values()) + len(product.stores) <= 5:
+            for at, vectors in zip(coordinates, sums, strict=True):
+                store_row(at, vectors)
+            return
+        memory = f.stack(f"[{tile.rows * len(widths)} x {type_name(self.dtype, tile.lanes)}]")
+        tiles.spill(sums, self._places(memory, len(widths)))
+        top, step = self._top(row, end), tile.lanes * self.dtype.itemsize
+        with f.loop(row, row + tile.rows if self.aligned else f.lesser(row + tile.rows, end)) as index:
+            start = memory + (index - top) * (len(widths) * step)
+            vectors = [f.load(start + j * step, self.dtype, tile.lanes) for j in range(len(widths))]
+            store_row([*batch, *unravel(index, self.row_sizes)], vectors)
+
+
+@dataclass(eq=False, kw_only=True)
+class Pack(Kernel):
+    """Lays a right operand out in panels once, for a product that reads it many times."""
+
+    kind = "pack"
+    source: Access  # over the batch axes and the columns
+    destination: Access  # over the batch axes
+    batch: Shape
+    columns: int
+    depth: list[Depth]
+    tile: Tile
+
+    @property
+    def panels(self) -> int:
+        return -(-self.columns // self.tile.columns)
+
+    def describe(self) -> str:
+        return f"pack {self.columns}x{prod(axis.size for axis in self.depth)}"
+
+    def uses(self) -> list[Use]:
+        source = self.source._replace(strides=(*self.source.strides, *(axis.right for axis in self.depth)))
+        written = Use(self.destination._replace(strides=(1,)), (self.destination.array.buffer.size,), writes=True)
+        return [Use(source, (*self.batch, self.columns, *(axis.size for axis in self.depth))), written]
+
+    def division(self) -> Division:
+        return Division(prod(self.batch) * self.panels)
+
+    def cycles(self, target: Target) -> float:
+        return self.destination.array.buffer.size * 0.6
+
+    def emit(self, code: Code) -> None:
+        sizes = [axis.size for axis in self.depth]
+        with code.f.loop(code.begin, code.end) as unit:
+            *batch, panel = unravel(unit, [*self.batch, self.panels])
+            first = panel * self.tile.columns
+            tiles.pack(
+                code.address(self.source, batch),
+                code.address(self.destination, batch) + first * (prod(sizes) * self.source.dtype.itemsize),
+                self.source.dtype,
+                self.tile,
+                self.depth,
+                sizes,
+                stride=self.source.strides[-1],
+                first=first,
+                last=code.f.lesser(first + self.tile.columns, self.columns),
+                columns=self.columns,
+            )

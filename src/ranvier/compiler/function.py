@@ -1,0 +1,255 @@
+"""The compiled function: picks, or makes, the program that fits each call."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+import time
+import types
+import warnings
+from collections.abc import Callable, Collection
+from typing import Any, overload
+
+import numpy as np
+
+from ranvier.compiler import debug
+from ranvier.compiler.capture import capture
+from ranvier.compiler.guards import PLAIN, Guards
+from ranvier.compiler.program import Program
+from ranvier.core import Tensor, trees
+from ranvier.core.dispatch import current
+from ranvier.core.dtypes import DType
+from ranvier.core.errors import TraceError
+from ranvier.core.modes import mode
+from ranvier.core.ops.creation import from_numpy
+
+# Traces of one signature, and signatures of one function: after how many to warn, and how many to keep.
+_WARN_TRACES, _MOST_TRACES = 6, 8
+_WARN_SIGNATURES, _MOST_SIGNATURES = 48, 64
+
+_compiling = threading.RLock()
+
+
+def _new_lock_after_fork() -> None:
+    global _compiling
+    _compiling = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_lock_after_fork)
+
+
+class RetraceWarning(UserWarning):
+    """A compiled function keeps being traced again, which is much slower than running it eagerly."""
+
+
+class _Call:
+    """A call's arguments, split into the tensors that a program takes and the key that picks the program."""
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], pinned: Collection[int] = ()) -> None:
+        self.leaves, self.structure = trees.flatten((args, kwargs))
+        self.tensors: list[Tensor] = []
+        self.positions: list[int] = []
+        key: list[Any] = [mode.grad, self.structure]
+        seen = 0
+        for position, leaf in enumerate(self.leaves):
+            if isinstance(leaf, np.ndarray):
+                leaf = from_numpy(leaf)
+            # Parameters, and arguments that share memory with state, count as state: that very tensor is meant.
+            if type(leaf) is Tensor and (seen := seen + 1) - 1 not in pinned:
+                edge = current(leaf)._edge
+                key.append((leaf.shape, leaf.dtype, edge and (type(edge[0]), tuple(edge[0].hooks or ()))))
+                self.tensors.append(leaf)
+                self.positions.append(position)
+            else:
+                key.append((type(leaf), repr(leaf)) if isinstance(leaf, (*PLAIN, DType)) else id(leaf))
+        self.key = tuple(key)
+
+    def others(self) -> dict[str, Any]:
+        return {f"argument {i}": leaf for i, leaf in enumerate(self.leaves) if i not in self.positions}
+
+    def arguments(self, tensors: list[Tensor]) -> Any:
+        leaves = list(self.leaves)
+        for position, tensor in zip(self.positions, tensors, strict=True):
+            leaves[position] = tensor
+        return trees.unflatten(self.structure, leaves)
+
+
+class CompiledFunction:
+    """What `rv.compile` returns. Attributes that it lacks are those of the function or module that it wraps."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.__wrapped__ = function
+        self._programs: dict[Any, list[Program]] = {}
+        self._shortcuts: dict[Any, list[Program]] = {}  # the same lists, under a key that is quicker to make
+        self._traces: dict[Any, int] = {}
+        self._lock = threading.Lock()
+        self._eager = os.environ.get("RANVIER_COMPILE") == "0"
+        self._debug = debug.level()
+        self.trace_count = 0
+        self._name = getattr(function, "__name__", type(function).__name__)
+        if isinstance(function, types.FunctionType):
+            functools.update_wrapper(self, function, updated=())
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__wrapped__":
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        is_method = instance is not None and isinstance(self.__wrapped__, types.FunctionType)
+        return _BoundMethod(self, instance) if is_method else self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledFunction, (self.__wrapped__,)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if mode.trace is not None or self._eager:
+            return self.__wrapped__(*args, **kwargs)
+        # The usual call, with plain tensors alone, is worth a path that skips every other question.
+        key: list[Any] = [mode.grad]
+        for x in args:
+            if type(x) is not Tensor or x._edge is not None or x._root is not None and current(x)._edge is not None:
+                break
+            key += x.shape, x.dtype
+        else:
+            if not kwargs and not self._debug:
+                shortcut = tuple(key)
+                for program in self._shortcuts.get(shortcut, ()):
+                    if program.applies(args) and not program.aliased(args):
+                        return program.run(args, 1)
+                self._shortcuts[shortcut] = self._programs.setdefault(_Call(args, kwargs).key, [])
+        return self.repeat(1, *args, **kwargs)
+
+    def repeat(self, count: int, /, *args: Any, **kwargs: Any) -> Any:
+        """The last result of calling the function `count` times, without returning to Python in between."""
+        if count < 1:
+            raise ValueError(f"repeat: the count must be at least 1, not {count}")
+        while count:
+            steps = 1
+            if mode.trace is not None or self._eager:
+                result = self.__wrapped__(*args, **kwargs)
+            else:
+                program, tensors = self.program(*args, **kwargs)
+                steps = int(count) if program.repeats else 1
+                result = debug.run(self._name, program, tensors, steps) if self._debug else program.run(tensors, steps)
+            count -= steps
+        return result
+
+    def state(self, /, *args: Any, **kwargs: Any) -> list[Tensor]:
+        """The outside tensors that such a call writes, apart from gradients, in a fixed order. It is not run."""
+        program, tensors = self.program(*args, **kwargs)
+        return program.state(tensors)
+
+    def program(self, /, *args: Any, **kwargs: Any) -> tuple[Program, list[Tensor]]:
+        """The program for such a call, compiled now if need be, and the tensors to run it on."""
+        call = _Call(args, kwargs)
+        program = self._find(call)
+        if aliased := program.aliased(call.tensors):
+            call = _Call(args, kwargs, aliased)
+            program = self._find(call)
+        return program, call.tensors
+
+    def _find(self, call: _Call) -> Program:
+        def known() -> Program | None:
+            return next((p for p in self._programs.get(call.key, ()) if p.applies(call.tensors)), None)
+
+        program = known()
+        if program is None:
+            with _compiling:
+                program = known() or self._compile(call)
+        return program
+
+    def _compile(self, call: _Call) -> Program:
+        def traced(doubles: list[Tensor]) -> Any:
+            args, kwargs = call.arguments(doubles)
+            return self.__wrapped__(*args, **kwargs)
+
+        started = time.perf_counter()
+        roots = {self._name: self.__wrapped__, **call.others()}
+        guards = Guards(roots)
+        captured = capture(traced, call.tensors, guards)
+        if guards.changes() and (escaped := [x for x in Guards(roots).escaped if x not in guards.escaped]):
+            guards.restore()
+            raise TraceError(
+                f"The function stores a tensor in `{escaped[0]}`, which would happen once, while it is traced, and not "
+                "on each call. Return the tensor instead, or write it into an existing one with `.copy_()`."
+            )
+        program = Program(captured, guards, len(call.tensors), self._lock)
+        programs = self._programs.setdefault(call.key, [])
+        reason = f"{', '.join(programs[0].changes()[:3])} changed" if programs else "the arguments are new"
+        self._count_trace(call.key, reason)
+        programs[:] = [program, *programs[: _MOST_TRACES - 1]]
+        if len(self._programs) > _MOST_SIGNATURES:
+            oldest = next(iter(self._programs))
+            del self._programs[oldest]
+            self._traces.pop(oldest, None)
+            self._shortcuts.clear()
+        if self._debug:
+            debug.compiled(self._name, program, reason, time.perf_counter() - started)
+        return program
+
+    def _count_trace(self, key: Any, reason: str) -> None:
+        self.trace_count += 1
+        count = self._traces[key] = self._traces.get(key, 0) + 1
+        if count == _WARN_TRACES:
+            message = f"has been traced {count} times, last because {reason}. Keep a changing value in a tensor."
+        elif count == 1 and len(self._traces) == _WARN_SIGNATURES:
+            shown = [part for part in key[2:] if isinstance(part, tuple)]
+            message = (
+                f"has been traced for {_WARN_SIGNATURES} kinds of argument, last for {shown}. "
+                "Pad shapes to a few sizes, and pass changing numbers as tensors."
+            )
+        else:
+            return
+        warnings.warn(f"The compiled function `{self._name}` {message}", RetraceWarning, stacklevel=7)
+
+
+class _BoundMethod:
+    """A compiled method of one instance. Each instance gets programs of its own."""
+
+    def __init__(self, function: CompiledFunction, instance: Any) -> None:
+        self.__wrapped__ = types.MethodType(function.__wrapped__, instance)
+        self._function, self._instance = function, instance
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(self._instance, *args, **kwargs)
+
+    def repeat(self, count: int, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function.repeat(count, self._instance, *args, **kwargs)
+
+    def state(self, /, *args: Any, **kwargs: Any) -> list[Tensor]:
+        return self._function.state(self._instance, *args, **kwargs)
+
+    def program(self, /, *args: Any, **kwargs: Any) -> tuple[Program, list[Tensor]]:
+        return self._function.program(self._instance, *args, **kwargs)
+
+
+@overload
+def compile(function: Callable[..., Any], precision: str = ..., device: Any = ...) -> CompiledFunction: ...
+@overload
+def compile(*, precision: str = ..., device: Any = ...) -> Callable[[Callable[..., Any]], CompiledFunction]: ...
+def compile(function: Callable[..., Any] | None = None, precision: str = "float32", device: Any = None) -> Any:
+    """`function`, or a module, as native code: everything that it does to tensors, `backward` and optimizers included.
+
+    It is traced and compiled on the first call, and again for new shapes or when a Python value that it names changes.
+
+    >>> import ranvier as rv
+    >>> total = rv.zeros(())
+    >>> @rv.compile
+    ... def add_up(x):
+    ...     total.add_(x.sum())
+    >>> add_up.repeat(2, rv.ones(3))
+    >>> total.item()
+    6.0
+    """
+    if precision != "float32":
+        raise ValueError(f"compile: precision must be 'float32', not {precision!r}")
+    if device is not None and str(device) != "cpu":
+        raise ValueError(f"compile: the only device is 'cpu', not {device!r}")
+    if function is None:
+        return functools.partial(compile, precision=precision, device=device)
+    if not callable(function):
+        raise TypeError(f"compile: expected a function or a module, got {type(function).__name__}")
+    return CompiledFunction(function.__wrapped__ if isinstance(function, CompiledFunction) else function)
