@@ -57,7 +57,7 @@ class ParamGroup(Watched, MutableMapping[str, Any]):
         number = self._numbers.get(name)
         if number is None:
             return self._settings[name]
-        return tuple(part.get() for part in number) if isinstance(number, tuple) else number.get()
+        return tuple(map(Number.get, number)) if isinstance(number, tuple) else number.get()
 
     def tensors(self, name: str) -> Any:
         """The float64 tensor that holds a live setting, or a tuple of them."""

@@ -5,30 +5,29 @@ Each formula is written once, for a position that is a Python number outside and
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ranvier.core import dtypes
 from ranvier.core.dispatch import is_tensor
-from ranvier.core.modes import mode
-from ranvier.core.watched import Watched, WatchedList
-from ranvier.nn.functional.helpers import check_choice, choose
-from ranvier.optim.groups import Number
+from ranvier.core.watched import WatchedList
+from ranvier.nn.functional.helpers import check_choice
 from ranvier.optim.optimizer import Optimizer
 from ranvier.optim.plateau import ReduceLROnPlateau as ReduceLROnPlateau
+from ranvier.optim.scheduling import ChainedScheduler as ChainedScheduler
+from ranvier.optim.scheduling import LRScheduler as LRScheduler
+from ranvier.optim.scheduling import SequentialLR as SequentialLR
+from ranvier.optim.scheduling import (
+    where,
+    write,
+)
 
 PerGroup = float | Sequence[float]
 
 
-def _where(condition: Any, a: Any, b: Any) -> Any:
-    if condition is True or condition is False or not is_tensor(condition):
-        return a if condition else b
-    return choose(condition, a, b, dtypes.float64)
-
-
 def _at_most(x: Any, limit: float) -> Any:
-    return _where(x < limit, x, limit)
+    return where(x < limit, x, limit)
 
 
 def _cosine_fall(share: Any) -> Any:
@@ -48,73 +47,6 @@ def _check_positive(**settings: float) -> None:
     for name, value in settings.items():
         if not value > 0:
             raise ValueError(f"The schedule's {name} must be positive, got {value}")
-
-
-class LRScheduler(Watched):
-    """Sets each group's rate at each `step()`. A subclass writes `get_lr` from `last_epoch` and `base_lrs`."""
-
-    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"{type(self).__name__}: expected an optimizer, got {type(optimizer).__name__}")
-        for group in optimizer.param_groups:
-            if last_epoch != -1 and "initial_lr" not in group:
-                raise KeyError(
-                    "Resuming at last_epoch needs each group's 'initial_lr'. Load the optimizer's state first."
-                )
-            group.setdefault("initial_lr", group["lr"])
-        self.optimizer = optimizer
-        self.base_lrs: list[float] = WatchedList(group["initial_lr"] for group in optimizer.param_groups)
-        self._position = Number(last_epoch)
-        self._start()
-
-    def _start(self) -> None:
-        self.step()
-
-    @property
-    def last_epoch(self) -> Any:
-        """How many steps were taken: an int, or inside a compiled function a float64 tensor."""
-        position = self._position.get()
-        return int(position) if mode.trace is None else position
-
-    @last_epoch.setter
-    def last_epoch(self, position: Any) -> None:
-        self._position.set(position)
-
-    def get_lr(self) -> list[Any]:
-        raise NotImplementedError(f"{type(self).__name__} has no `get_lr` method")
-
-    def get_last_lr(self) -> list[Any]:
-        return [group["lr"] for group in self.optimizer.param_groups]
-
-    def step(self) -> None:
-        self._position.set(self._position.get() + 1)
-        self._apply(True)
-
-    def _apply(self, active: Any) -> None:
-        """Write the settings of this position, if `active` (a bool, or while tracing a tensor) holds."""
-        for group, lr in zip(self.optimizer.param_groups, self.get_lr()):
-            group["lr"] = lr if active is True else _where(active, lr, group["lr"])
-
-    def state_dict(self) -> dict[str, Any]:
-        """The position and the settings, as plain data. Functions are left out."""
-        state = {
-            name: list(value) if isinstance(value, list) else value
-            for name, value in vars(self).items()
-            if name not in ("optimizer", "_position", "lr_lambdas") and not callable(value)
-        }
-        if "_schedulers" in state:
-            state["_schedulers"] = [scheduler.state_dict() for scheduler in state["_schedulers"]]
-        return state | {"last_epoch": self.last_epoch}
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        self.last_epoch = state_dict["last_epoch"]
-        for name in self.state_dict().keys() & state_dict.keys():
-            value = state_dict[name]
-            if name == "_schedulers":
-                for scheduler, state in zip(vars(self)[name], value, strict=True):
-                    scheduler.load_state_dict(state)
-            else:
-                setattr(self, name, WatchedList(value) if isinstance(value, list | Mapping) else value)
 
 
 class _Scaling(LRScheduler):
@@ -138,11 +70,11 @@ class _Scaling(LRScheduler):
     def get_lr(self) -> list[Any]:
         position, floor = self._position.get(), self.eta_min
         first = position < 1
-        now, before = self.factor(position), _where(first, 1.0, self.factor(_where(first, position, position - 1)))
+        now, before = self.factor(position), where(first, 1.0, self.factor(where(first, position, position - 1)))
         vanished = before < 1e-12  # nothing is left to scale, so start again from the base rate
-        ratio = now / _where(vanished, 1.0, before)
+        ratio = now / where(vanished, 1.0, before)
         return [
-            floor + (_where(vanished, base, group["lr"]) - floor) * ratio
+            floor + (where(vanished, base, group["lr"]) - floor) * ratio
             for group, base in zip(self.optimizer.param_groups, self.base_lrs)
         ]
 
@@ -169,7 +101,7 @@ class MultiStepLR(_Scaling):
         super().__init__(optimizer, last_epoch)
 
     def factor(self, position: Any) -> Any:
-        return math.prod(_where(position >= milestone, self.gamma, 1.0) for milestone in self.milestones)
+        return math.prod(where(position >= milestone, self.gamma, 1.0) for milestone in self.milestones)
 
 
 class ExponentialLR(_Scaling):
@@ -191,7 +123,7 @@ class ConstantLR(_Scaling):
         super().__init__(optimizer, last_epoch)
 
     def factor(self, position: Any) -> Any:
-        return _where(position < self.total_iters, self.start_factor, 1.0)
+        return where(position < self.total_iters, self.start_factor, 1.0)
 
 
 class LinearLR(_Scaling):
@@ -314,73 +246,29 @@ class OneCycleLR(LRScheduler):
             group.update({"base_momentum": low, "max_momentum": high} if cycle_momentum else {})
         super().__init__(optimizer, last_epoch)
 
-    def _cycle(self, start: float, middle: float, end: float) -> Any:
-        position, turns = _at_most(self._position.get(), self.total_steps - 1), self._turns
-        levels = (start, middle, end) if len(turns) == 3 else (start, middle, start, end)
-        phase: Any = (turns[0], turns[1], levels[0], levels[1])
-        for i in range(1, len(turns) - 1):
-            later = position > turns[i]
-            phase = [_where(later, *pair) for pair in zip((turns[i], turns[i + 1], levels[i], levels[i + 1]), phase)]
-        first, last, before, after = phase
-        share = (position - first) / _where(last == first, 1.0, last - first)
-        return after + (before - after) * (_cosine_fall(share) if self.anneal_strategy == "cos" else 1 - share)
+    def _progress(self) -> tuple[Any, Any]:
+        """How far the rate is from its start towards its peak, and from its start towards its end, each 0 to 1."""
+        position, done = _at_most(self._position.get(), self.total_steps - 1), []
+        for start, end in itertools.pairwise(self._turns):
+            share = where(position >= end, 1.0, where(position > start, (position - start) / (end - start or 1), 0.0))
+            done.append(1 - _cosine_fall(share) if self.anneal_strategy == "cos" else share)
+        return done[0] - done[1], done[-1]
 
     def get_lr(self) -> list[Any]:
-        return [self._cycle(g["initial_lr"], g["max_lr"], g["min_lr"]) for g in self.optimizer.param_groups]
+        return self._rates(*self._progress())
+
+    def _rates(self, high: Any, low: Any) -> list[Any]:
+        groups = self.optimizer.param_groups
+        return [g["initial_lr"] * (1 - high - low) + g["max_lr"] * high + g["min_lr"] * low for g in groups]
 
     def _apply(self, active: Any) -> None:
-        super()._apply(active)
-        for group in self.optimizer.param_groups if self.cycle_momentum else ():
-            momentum = self._cycle(group["max_momentum"], group["base_momentum"], group["max_momentum"])
-            if "betas" in self.optimizer.defaults:
-                first, second = group["betas"]
-                group["betas"] = (_where(active, momentum, first), second)
-            else:
-                group["momentum"] = _where(active, momentum, group["momentum"])
-
-
-class _Combined(LRScheduler):
-    def _adopt(self, optimizer: Optimizer, schedulers: Sequence[LRScheduler]) -> None:
-        if not schedulers or any(not isinstance(s, LRScheduler) or s.optimizer is not optimizer for s in schedulers):
-            raise ValueError(f"{type(self).__name__}: expected one schedule or more, all of the same optimizer")
-        self._schedulers = WatchedList(schedulers)
-
-
-class SequentialLR(_Combined):
-    """Follows each schedule in turn, changing at the `milestones`."""
-
-    def __init__(
-        self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int], last_epoch: int = -1
-    ) -> None:
-        self._adopt(optimizer, schedulers)
-        if len(milestones) != len(schedulers) - 1:
-            raise ValueError(f"SequentialLR: {len(schedulers)} schedules need {len(schedulers) - 1} milestone(s)")
-        self._milestones = WatchedList(milestones)
-        super().__init__(optimizer, last_epoch)
-
-    def _apply(self, active: Any) -> None:
-        position, bounds = self._position.get(), (0, *self._milestones, math.inf)
-        for scheduler, start, end in zip(self._schedulers, bounds, bounds[1:]):
-            running = (position >= start) & (position < end) & active
-            if running is not False:
-                for group, base in zip(self.optimizer.param_groups, scheduler.base_lrs):
-                    group["lr"] = _where(running & (position == start), base, group["lr"])
-                scheduler._position.set(_where(running, position - start, scheduler._position.get()))
-                scheduler._apply(running)
-
-
-class ChainedScheduler(_Combined):
-    """Steps several schedules at once, so that their factors multiply."""
-
-    def __init__(self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None) -> None:
-        optimizer = optimizer or schedulers[0].optimizer
-        self._adopt(optimizer, schedulers)
-        super().__init__(optimizer)
-
-    def _start(self) -> None:
-        self.last_epoch = self._schedulers[0].last_epoch  # each has taken its first step already
-
-    def _apply(self, active: Any) -> None:
-        for scheduler in self._schedulers:
-            scheduler._position.set(self._position.get())
-            scheduler._apply(active)
+        high, low = self._progress()
+        for group, lr in zip(self.optimizer.param_groups, self._rates(high, low)):
+            write(group, "lr", lr, active)
+            if self.cycle_momentum:
+                momentum = group["max_momentum"] * (1 - high) + group["base_momentum"] * high
+                if "betas" in self.optimizer.defaults:
+                    first, second = group["betas"]
+                    group["betas"] = (where(active, momentum, first), second)
+                else:
+                    write(group, "momentum", momentum, active)

@@ -65,6 +65,8 @@ def interpolate(
 
 def _nearest(x: Tensor, dim: int, count: int, step: float, shift: float) -> Tensor:
     size = x.shape[dim]
+    if not shift and count in (size, 2 * size):  # PyTorch then overlooks what is left of a fractional factor
+        step = size / count
     # float32, because that is how PyTorch rounds positions that fall on a boundary.
     index = np.minimum(((np.arange(count, dtype=np.float32) + shift) * np.float32(step)).astype(np.int64), size - 1)
     if count % size or not np.array_equal(index, np.arange(count) // (count // size)):
