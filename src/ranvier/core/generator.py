@@ -64,7 +64,7 @@ class Generator:
     def key(self) -> Tensor:
         """Two fresh uint32 words, from which `bits_from` derives one draw."""
         storage.assign(self.state, self.state + constant(np.array(_ADVANCE, np.uint32)))
-        return formulas.scramble(self.state)  # type: ignore[no-any-return]
+        return formulas.scramble(self.state)
 
     def bits(self, shape: Shape) -> Tensor:
         """One draw of uniformly random uint32."""
@@ -75,12 +75,12 @@ def bits_from(key: Tensor, shape: Shape) -> Tensor:
     if prod(shape) > 2**32:
         raise ShapeError(f"One draw gives at most 2**32 random numbers, not shape {shape}")
     position = apply(indexing.iota, size=prod(shape), dtype=dtypes.uint32).reshape(shape)
-    return formulas.random_bits(position, key[0], key[1])  # type: ignore[no-any-return]
+    return formulas.random_bits(position, key[0], key[1])
 
 
 def uniform_from(bits: Tensor) -> Tensor:
     """float32 in [0, 1)."""
-    return formulas.unit_interval(bits).to(dtypes.int32).to(dtypes.float32) * formulas.UNIT  # type: ignore[no-any-return]
+    return formulas.unit_interval(bits).to(dtypes.int32).to(dtypes.float32) * formulas.UNIT
 
 
 default_generator = Generator()

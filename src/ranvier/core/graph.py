@@ -33,7 +33,7 @@ class Primitive:
 
     `infer(*operands, **params)` gives the result's shape and type (a list of them for several results), or raises.
     `reference(*arrays, **params)` is the meaning, in NumPy; only views may return memory that they were given.
-    `grad(i, g, out, *operands, **params)` gives operand i's gradient in tensor operations, before broadcasting is undone.
+    `grad(i, g, out, *operands, **params)` gives operand i's gradient in tensor operations, still broadcast.
     `put_back(base, part, **params)`, for a view, gives `base` with the viewed elements replaced.
     """
 

@@ -176,4 +176,4 @@ def _backward(
             else:
                 leave = loops.stack if position < len(carries) + sequences else loops.total
                 results.append(trace.add(leave, [current(gradient)._data], {"leaves": loop}))
-    return [node and wrap(node) for node in results]
+    return [None if node is None else wrap(node) for node in results]

@@ -6,11 +6,12 @@ A write to a view is put back into each parent in turn, and other views recomput
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ranvier.core.dispatch import apply, array_of, current, wrap
+from ranvier.core.dispatch import NEW_MEMORY, apply, array_of, current, wrap
 from ranvier.core.graph import Primitive
 from ranvier.core.modes import grad_mode, mode
 from ranvier.core.primitives import indexing, views
@@ -28,6 +29,7 @@ def root_of(tensor: Tensor) -> Tensor:
 
 def link(child: Tensor, parent: Tensor, primitive: Primitive | None, params: dict[str, Any]) -> Tensor:
     child._view = (parent, primitive, params)
+    parent._has_views = True
     child._root = root_of(parent)
     child._version = child._root._version
     return child
@@ -144,12 +146,25 @@ def _check_writable(tensor: Tensor, tracked: bool) -> None:
             )
 
 
+def become(tensor: Tensor, make_view: Callable[[Tensor], Tensor]) -> None:
+    """Turn `tensor`, of which there are no views, into a view of what it was."""
+    before = wrap(tensor._data, tensor._edge)
+    if tensor._view is not None:
+        link(before, *tensor._view)
+    with grad_mode(True):
+        after = make_view(before)
+    tensor._data, tensor._edge, tensor.shape = after._data, after._edge, after.shape
+    if tensor._view is not None:
+        tensor._view = after._view
+    structure_changed()
+
+
 def set_data(tensor: Tensor, value: Tensor) -> None:
     """`tensor.data = value`: give the tensor a copy of other data, perhaps of another shape or type."""
     if (value.shape, value.dtype) == (tensor.shape, tensor.dtype):
         with grad_mode(False):
             return assign(tensor, value)
     tensor._data = array_of(value, "Changing the shape or type of `.data`").copy()
-    # Views of the old data stay what they were, as in PyTorch, since the version does not move.
+    tensor._version += NEW_MEMORY
     tensor.shape, tensor.dtype, tensor._view, tensor._root = value.shape, value.dtype, None, None
     structure_changed()

@@ -26,7 +26,18 @@ _NOT_COPIED = ("_spare_grad", "_exposed", "_lent")
 class Tensor(Methods):
     """An array of numbers that records how it was computed. Make one with `rv.tensor` or `rv.from_numpy`."""
 
-    __slots__ = ("__dict__", "__weakref__", "_data", "_edge", "_has_views", "_root", "_version", "_view", "dtype", "shape")
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_data",
+        "_edge",
+        "_has_views",
+        "_root",
+        "_version",
+        "_view",
+        "dtype",
+        "shape",
+    )
 
     shape: Shape
     dtype: DType

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ranvier.core import storage
-from ranvier.core.dispatch import current, escaped_error, wrap
+from ranvier.core.dispatch import current, escaped_error, is_view, wrap
 from ranvier.core.errors import TraceError
 from ranvier.core.graph import INPUT, Loop, Node, Origin, Primitive, next_serial
 from ranvier.core.modes import grad_mode, mode
@@ -89,7 +89,7 @@ class Trace:
         return tensor
 
     def _enter(self, tensor: Tensor) -> Tensor:
-        if tensor._view is None:
+        if not is_view(tensor) or tensor._view is None:
             node = self.input(tensor, element_strides(tensor._data))
             self.inputs.append((tensor, node))
             double = wrap(node)

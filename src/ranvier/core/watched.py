@@ -67,5 +67,5 @@ class WatchedList(Watched, list[V]):
 
 for _name in ("__setitem__", "__delitem__", "__ior__", "clear", "pop", "popitem", "setdefault", "update"):
     setattr(WatchedDict, _name, _announcing(getattr(dict, _name)))
-for _name in "__setitem__ __delitem__ __iadd__ __imul__ append clear extend insert pop remove reverse sort".split():  # noqa: SIM905
+for _name in "__setitem__ __delitem__ __iadd__ __imul__ append clear extend insert pop remove reverse sort".split():
     setattr(WatchedList, _name, _announcing(getattr(list, _name)))

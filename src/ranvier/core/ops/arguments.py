@@ -59,16 +59,20 @@ def result_type(*values: Any) -> DType:
     return max(filter(None, ranks), key=operator.attrgetter("category"))
 
 
+def require_type(dtype: object) -> None:
+    if dtype is not None and not isinstance(dtype, DType):
+        raise DTypeError(f"Expected a type such as rv.float32 or rv.int64, got {dtype!r}")
+
+
 def convert(value: Any, dtype: DType) -> Tensor:
     """A tensor, an array or a number as a tensor of type `dtype`; the tensor itself if it is one already."""
+    require_type(dtype)
     if isinstance(value, _NUMBERS):
         return scalar(value, dtype)
     if isinstance(value, np.ndarray):
         value = wrap(np.asarray(value))
     elif not is_tensor(value):
         number_type(value)
-    if not isinstance(dtype, DType):
-        raise DTypeError(f"Expected a type such as rv.float32, got {dtype!r}")
     return value if value.dtype is dtype else apply(elementwise.cast, value, dtype=dtype)
 
 
@@ -88,6 +92,7 @@ def working(dtype: DType) -> DType:
 
 
 def require_floating(op: str, dtype: DType) -> None:
+    require_type(dtype)
     if not dtype.is_floating_point:
         raise DTypeError(f"{op}: expected a floating-point type, got {dtype.name}. Convert with .float().")
 

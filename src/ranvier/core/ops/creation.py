@@ -13,7 +13,7 @@ from ranvier.core.dispatch import apply, constant, is_tensor, wrap
 from ranvier.core.dtypes import DType
 from ranvier.core.errors import DTypeError, ShapeError
 from ranvier.core.ops import arguments, joining
-from ranvier.core.ops.arguments import Operand, convert, number_type, result_type, sizes
+from ranvier.core.ops.arguments import Operand, convert, number_type, require_type, result_type, sizes
 from ranvier.core.ops.logic import positions, where
 from ranvier.core.ops.shaping import owned
 from ranvier.core.primitives import views
@@ -64,6 +64,7 @@ def _first(data: Any) -> Any:
 
 def tensor(data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
     """A copy of numbers, nested lists, an array or a tensor. Python floats become float32; arrays keep their type."""
+    require_type(dtype)
     if not is_tensor(data) and hasattr(data, "__array__") and not isinstance(data, np.generic):
         array = data if isinstance(data, np.ndarray) else np.asarray(data)
         storable = array.dtype.name in dtypes.ALL and array.dtype.isnative
@@ -93,7 +94,7 @@ def tensor(data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
 def as_tensor(data: Any, dtype: DType | None = None, device: object = None) -> Tensor:
     """`data` as a tensor, sharing its memory and history where it can."""
     arguments.device(device)
-    if isinstance(data, np.ndarray) and (dtype is None or data.dtype == dtype.numpy):
+    if isinstance(data, np.ndarray) and (dtype is None or dtype is dtypes.ALL.get(str(data.dtype))):
         return from_numpy(data)
     return convert(data, dtype or data.dtype) if is_tensor(data) else tensor(data, dtype)
 

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from ranvier.core.tensor import Tensor
 
 __all__ = [
-    "bincount", "gather", "index_add", "index_copy", "index_fill", "index_select", "masked_select", "nonzero", "scatter",
-    "scatter_add", "take", "take_along_dim",
+    "bincount", "gather", "index_add", "index_copy", "index_fill", "index_select", "masked_select", "nonzero",
+    "scatter", "scatter_add", "take", "take_along_dim",
 ]  # fmt: skip
 
 

@@ -82,7 +82,7 @@ def _viewed(x: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
         elif isinstance(item, int):
             size = x.shape[len(ranges)]
             if not -size <= item < size:
-                raise index_error(f"dimension {len(ranges)}", item, size)
+                raise index_error("Indexing", item, size)
             ranges.append(range(item % size, item % size + 1))
         elif isinstance(item, slice):
             ranges.append(range(x.shape[len(ranges)])[item])
@@ -101,7 +101,7 @@ def _viewed(x: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
     if result.shape != tuple(shape) or (result is x and not left):
         result = storage.view(views.reshape, result, shape=tuple(shape))
     for dim in sorted((dim for dim, index in left.items() if not index.shape), reverse=True):
-        result = storage.row(result.movedim(dim, 0), checked("index", left.pop(dim), result.shape[dim], wrap=True))
+        result = storage.row(result.movedim(dim, 0), checked("Indexing", left.pop(dim), result.shape[dim], wrap=True))
         left = {other - (other > dim): index for other, index in left.items()}
     return result, left
 
@@ -126,7 +126,7 @@ class _Lookup:
         except ShapeError:
             raise IndexError(f"Indices of shapes {[x.shape for x in indices.values()]} do not broadcast") from None
         dims = list(indices)
-        row, *others = (checked("index", indices[dim], view.shape[dim], wrap=True) for dim in dims)
+        row, *others = (checked("Indexing", indices[dim], view.shape[dim], wrap=True) for dim in dims)
         for dim, index in zip(dims[1:], others):
             row = row * view.shape[dim] + index
         base = view.movedim(dims, range(len(dims)))

@@ -5,17 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ranvier.core import storage
+from ranvier.core import dtypes, storage
 from ranvier.core.dispatch import current, is_tensor
 from ranvier.core.errors import DTypeError, ShapeError
 from ranvier.core.modes import mode
 from ranvier.core.ops.arguments import Operand, convert
+from ranvier.core.ops.logic import where
 from ranvier.core.shapes import broadcast
 from ranvier.core.tape import has_history
 from ranvier.core.watched import structure_changed
 
 if TYPE_CHECKING:
     from ranvier.core.tensor import Tensor
+
+
+def _is_whole(tensor: Tensor) -> bool:
+    return tensor.numel() == storage.root_of(tensor).numel()
 
 
 def copy_(input: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
@@ -25,6 +30,8 @@ def copy_(input: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
         raise ShapeError(f"copy_: a value of shape {value.shape} does not fit a tensor of shape {input.shape}")
     if value.shape != input.shape or (mode.grad and value.requires_grad):
         value = value.expand(input.shape)  # also gives the tensor a history of its own, apart from that of `src`
+    if mode.grad and input.requires_grad and not value.requires_grad and _is_whole(input):
+        value = where(convert(True, dtypes.bool_), value, input)  # it still has a gradient, of zero
     storage.assign(input, value)
     return input
 
@@ -71,4 +78,21 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return input
 
     method.__name__ = method.__qualname__ = name
+    return method
+
+
+def reshaping(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The form of a view function that changes the shape of the tensor itself."""
+
+    def method(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        leaf = input.requires_grad and input.is_leaf
+        if leaf or input._has_views or current(input)._original is not None:
+            name = function.__name__
+            raise RuntimeError(
+                f"{name}_: other tensors or gradients rely on this one's shape. Write x = x.{name}(...)."
+            )
+        storage.become(input, lambda before: function(before, *args, **kwargs))
+        return input
+
+    method.__name__ = method.__qualname__ = f"{function.__name__}_"
     return method

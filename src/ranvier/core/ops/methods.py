@@ -22,7 +22,7 @@ from ranvier.core.ops import (
     transcendental,
 )
 from ranvier.core.ops.arguments import Operand, is_operand
-from ranvier.core.ops.inplace import in_place
+from ranvier.core.ops.inplace import in_place, reshaping
 
 if TYPE_CHECKING:
     from ranvier.core.tensor import Tensor
@@ -84,8 +84,8 @@ class Methods:
     __or__ = _operator(logic.bitwise_or)
     __ror__ = _operator(logic.bitwise_or, reflected=True)
     __ior__ = _operator(in_place(logic.bitwise_or))
-    __eq__ = _operator(logic.eq)
-    __ne__ = _operator(logic.ne)
+    __eq__ = _operator(logic.eq)  # type: ignore[assignment]
+    __ne__ = _operator(logic.ne)  # type: ignore[assignment]
     __lt__ = _operator(logic.lt)
     __le__ = _operator(logic.le)
     __gt__ = _operator(logic.gt)
@@ -342,6 +342,10 @@ class Methods:
     scatter_add_ = in_place(gathering.scatter_add)
     addmm_ = in_place(linalg.addmm)
     clip_ = clamp_
+    squeeze_ = reshaping(shaping.squeeze)
+    t_ = reshaping(shaping.t)
+    transpose_ = reshaping(shaping.transpose)
+    unsqueeze_ = reshaping(shaping.unsqueeze)
 
     bfloat16 = conversion.bfloat16
     bool = conversion.bool
@@ -358,5 +362,5 @@ class Methods:
     short = conversion.short
     to = conversion.to
     tolist = conversion.tolist
-    type = conversion.to
+    type = conversion.as_type
     type_as = conversion.type_as

@@ -186,7 +186,7 @@ def var(
     """The variance, dividing by the count less `correction`, which is 1 unless `unbiased` is False."""
     require_floating("var", input.dtype)
     if isinstance(dim, bool):
-        dim, unbiased = None, dim
+        return var(input, None, dim, keepdim)
     x = convert(input, working(input.dtype))
     centred = x - mean(x, dim, True)
     freedom = _count("var", x, dim) - (int(unbiased) if correction is None else correction)

@@ -44,14 +44,18 @@ def _if_wins(g: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
     return _only(~loses, apply(where, ties, g * 0.5, g))
 
 
+def _signed(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return _only(x > 0, g) - _only(x < 0, g)
+
+
 def _flat(g: Tensor, *unused: Tensor) -> Tensor:
     return g.new_zeros(g.shape)
 
 
 def _erf(x: Array) -> Array:
     if x.dtype == np.float64:
-        return np.vectorize(math.erf, otypes=[x.dtype])(x)  # type: ignore[no-any-return]
-    return formulas.odd_rational(np.clip(x, -formulas.ERF.limit, formulas.ERF.limit), formulas.ERF).clip(-1, 1)  # type: ignore[no-any-return]
+        return np.vectorize(math.erf, otypes=[x.dtype])(x)
+    return formulas.odd_rational(np.clip(x, -formulas.ERF.limit, formulas.ERF.limit), formulas.ERF).clip(-1, 1)
 
 
 add = _define("add", NUMBERS, np.add, lambda g, out, a, b: g, lambda g, out, a, b: g)
@@ -86,7 +90,7 @@ remainder = _define(
 )
 
 neg = _define("neg", NUMBERS, np.negative, lambda g, out, x: -g)
-abs_ = _define("abs", NUMBERS, np.abs, lambda g, out, x: _only(x > 0, g) - _only(x < 0, g))
+abs_ = _define("abs", NUMBERS, np.abs, _signed)
 floor = _define("floor", FLOATS, np.floor, _flat)
 round_: Primitive = _define("round", FLOATS, np.rint, _flat)
 sqrt = _define("sqrt", FLOATS, np.sqrt, lambda g, out, x: g / (out + out))

@@ -76,7 +76,7 @@ def _convolve(x: Array, weight: Array, *, groups: int, **window: Any) -> Array:
     result = weight.reshape(groups, len(weight) // groups, -1) @ _patches(x, weight.shape[2:], groups=groups, **window)
     sizes = padded_sizes(x.shape[2:], window["padding"])
     counts = window_counts("convolution", sizes, weight.shape[2:], window["stride"], window["dilation"])
-    return result.reshape(len(x), len(weight), *counts)  # type: ignore[no-any-return]
+    return result.reshape(len(x), len(weight), *counts)
 
 
 def _spread(g: Array, weight: Array, *, shape: Shape, padding: Padding, groups: int, **window: Shape) -> Array:
@@ -89,7 +89,7 @@ def _spread(g: Array, weight: Array, *, shape: Shape, padding: Padding, groups: 
 
 def _correlate(x: Array, g: Array, *, shape: Shape, groups: int, **window: Any) -> Array:
     patches = _patches(x, shape[2:], groups=groups, **window)
-    return (_by_group(g, groups) @ patches.mT).sum(0).reshape(shape)  # type: ignore[no-any-return]
+    return (_by_group(g, groups) @ patches.mT).sum(0).reshape(shape)
 
 
 def _given_shape(a: Typed, b: Typed, *, shape: Shape, **window: Any) -> Spec:

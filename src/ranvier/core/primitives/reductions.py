@@ -63,13 +63,18 @@ prod_: Primitive = Primitive(
 max_ = Primitive("max", "compute", _not_empty, lambda x, *, dims: x.max(dims, keepdims=True), each(_shared_by_ties))
 min_ = Primitive("min", "compute", _not_empty, lambda x, *, dims: x.min(dims, keepdims=True), each(_shared_by_ties))
 
+
+def _sums_from_end(g: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return apply(cumsum, g.flip(-1)).flip(-1)
+
+
 # Running sums along the last dimension.
 cumsum: Primitive = Primitive(
     "cumsum",
     "compute",
     lambda x: (x.shape, x.dtype),
     lambda x: np.cumsum(x, -1, np.float64 if x.dtype == np.float32 else x.dtype),
-    each(lambda g, out, x: apply(cumsum, g.flip(-1)).flip(-1)),
+    each(_sums_from_end),
 )
 
 

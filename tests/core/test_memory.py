@@ -1,0 +1,168 @@
+"""Which tensors share memory, and what a write does to views, arrays and gradients."""
+
+import numpy as np
+import pytest
+
+import ranvier as rv
+from tests.core.cases import CASES
+
+VIEWS = {
+    "row": lambda x: x[1],
+    "tensor_index": lambda x: x[rv.tensor(1)],
+    "steps": lambda x: x[:, ::2],
+    "view": lambda x: x.view(-1),
+    "transpose": lambda x: x.t()[1:],
+    "chunk": lambda x: x.chunk(2, 1)[1],
+    "unbind": lambda x: x.unbind(1)[2],
+    "diagonal": lambda x: x.t().diagonal(),
+    "detach": lambda x: x.detach(),
+    "data": lambda x: x.data[0],
+}
+COPIES = {
+    "clone": lambda x: x.clone(),
+    "list": lambda x: x[[0, 1]],
+    "mask": lambda x: x[x > -1],
+    "reshape": lambda x: x.t().reshape(-1),
+    "contiguous": lambda x: x.t().contiguous(),
+    "flip": lambda x: x.flip(0),
+    "repeat": lambda x: x.repeat(1, 1),
+    "cat": lambda x: rv.cat([x]),
+    "power": lambda x: x**1,
+    "tensor": lambda x: rv.tensor(x),
+}
+
+
+def grid():
+    return rv.arange(12.0).reshape(3, 4).clone()
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_a_view_and_its_base_see_each_others_writes(name):
+    x = grid()
+    view = VIEWS[name](x)
+    before = view.clone()
+    x += 100
+    assert view.equal(before + 100)
+    view.fill_(-1)
+    assert (x == -1).sum() == view.numel()
+
+
+@pytest.mark.parametrize("name", COPIES)
+def test_a_copy_is_on_its_own(name):
+    x = grid()
+    COPIES[name](x).zero_()
+    assert x.equal(grid())
+
+
+@pytest.mark.parametrize("case", CASES, ids=repr)
+def test_a_result_that_shares_memory_is_a_view(case):
+    for n in (1, 3):
+        tensors = case.tensors(case.arrays(n))
+        everything = tensors + case.results(n, tensors)
+        roots = list({id(root): root for root in map(rv.core.storage.root_of, everything)}.values())
+        for position, root in enumerate(roots):
+            assert root._data.flags.writeable
+            assert not any(np.shares_memory(root._data, other._data) for other in roots[:position])
+
+
+def test_overlapping_assignment_reads_before_it_writes():
+    x = rv.arange(5)
+    x[1:] = x[:-1]
+    assert x.tolist() == [0, 0, 1, 2, 3]
+
+
+def test_writes_that_cannot_work_are_refused():
+    x = grid()
+    with pytest.raises(RuntimeError, match="share memory"):
+        x[0].expand(2, 4).add_(1)
+    with pytest.raises(RuntimeError, match="reshape"):
+        x.t().view(-1)
+    with pytest.raises(RuntimeError, match="does not fit"):
+        x[0].add_(x)
+    with pytest.raises(RuntimeError, match="float32 result"):
+        rv.arange(3).div_(2)
+    with pytest.raises(RuntimeError, match=r"x = x\.unsqueeze"):
+        x.unsqueeze_(0)
+    assert x.equal(grid())
+
+
+def test_a_leaf_is_written_only_without_recording():
+    w = rv.ones(2, requires_grad=True)
+    for write in (lambda: w.add_(1), lambda: w[0].zero_(), lambda: w.__setitem__([0], 3)):
+        with pytest.raises(RuntimeError, match="no_grad"):
+            write()
+    with rv.no_grad():
+        w -= 0.5
+    w.data.mul_(4)
+    assert w.is_leaf and w.requires_grad and w.tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("use", [lambda w, x: w * x, lambda w, x: w * x[:], lambda w, x: w @ x])
+def test_backward_notices_that_what_it_needs_was_overwritten(use):
+    w, x = rv.ones(2, requires_grad=True), rv.ones(2)
+    y = use(w, x).sum()
+    x[0] = 5
+    with pytest.raises(RuntimeError, match="changed in place"):
+        y.backward()
+
+
+def test_overwriting_an_intermediate_result_keeps_gradients_right():
+    x = rv.tensor([1.0, 2.0], requires_grad=True)
+    y = x * 2
+    z = y * y
+    y.zero_()
+    (z.sum() + y.sum()).backward()
+    assert x.grad.tolist() == [8, 16]
+
+
+def test_copying_a_leaf_does_not_make_a_leaf():
+    x = rv.ones(2, requires_grad=True)
+    y = rv.zeros(2).copy_(x)
+    y.mul_(3)
+    y.sum().backward()
+    assert not y.is_leaf and x.grad.tolist() == [3, 3]
+
+
+def test_numpy_shares_memory_both_ways():
+    array = np.zeros((2, 3), np.float32)
+    shared, copied = rv.from_numpy(array.T), rv.tensor(array)
+    shared[2, 0] = 1
+    shared.numpy()[0, 1] = 2
+    array[0, 0] = 3
+    assert array.tolist() == [[3, 0, 1], [2, 0, 0]] == shared.t().tolist()
+    assert not copied.any()
+    assert np.shares_memory(np.asarray(shared), array) and not np.shares_memory(np.array(shared), array)
+
+
+def test_numpy_of_a_parameter_is_read_only():
+    frozen = rv.nn.Parameter(rv.ones(2, 2), requires_grad=False)
+    for tensor in (frozen, frozen.data, rv.nn.Parameter(rv.ones(2))[0].detach()):
+        with pytest.raises(ValueError, match="read-only"):
+            tensor.numpy()[...] = 0
+
+
+def test_dlpack_with_numpy():
+    x = grid()
+    rv.from_dlpack(np.from_dlpack(x)).zero_()
+    assert not x.any()
+
+
+@pytest.mark.peer
+def test_dlpack_with_torch():
+    torch = pytest.importorskip("torch")
+    theirs, weight = torch.ones(2, 3), rv.nn.Parameter(rv.ones(2))
+    ours = rv.from_dlpack(theirs)
+    ours[0] = 5
+    torch.from_dlpack(ours.t())[0, 1] = 7
+    assert theirs.tolist() == ours.tolist() == [[5, 5, 5], [7, 1, 1]]
+    torch.from_dlpack(weight.detach()).zero_()
+    assert weight.tolist() == [1, 1]
+
+
+def test_views_keep_the_old_memory_when_data_of_another_type_is_assigned():
+    x = grid()
+    row = x[0]
+    x.data = rv.ones(2, dtype=rv.float64)
+    x += 1
+    row += 10
+    assert (x.tolist(), row.tolist(), row.dtype) == ([2, 2], [10, 11, 12, 13], rv.float32)
