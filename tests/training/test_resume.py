@@ -78,6 +78,33 @@ def test_a_resumed_run_ends_bit_for_bit_where_an_unbroken_one_does(recipe, tmp_p
         assert without_times(history) == without_times(expected)
 
 
+class Counter:
+    """A callback with state."""
+
+    def __init__(self, count=0):
+        self.count = count
+
+    def __call__(self, history):
+        self.count += 1
+
+    def state_dict(self):
+        return {"count": self.count}
+
+    def load_state_dict(self, state):
+        self.count = state["count"]
+
+
+def test_a_callbacks_state_is_saved_or_refused_at_once(tmp_path):
+    options, counter = {"checkpoint": tmp_path / "run", "resume": True}, Counter()
+    with pytest.raises(TypeError, match="state_dict"):
+        run(epochs=10**9, callbacks=[Counter(1j)], **options)
+    run(epochs=2, callbacks=[Counter()], **options)
+    run(epochs=3, callbacks=[counter], **options)
+    assert counter.count == 3
+    with pytest.raises(rv.InputError, match="other schedulers or callbacks"):
+        run(**options)
+
+
 def test_a_finished_run_can_be_extended(tmp_path):
     options = {"schedule": "constant", "checkpoint": tmp_path / "run", "resume": True}
     run(steps=10, **options)

@@ -6,6 +6,7 @@ state, the one to go back to after a failure, and the best weights. The last two
 
 from __future__ import annotations
 
+import json
 import os
 from dataclasses import dataclass, field
 from typing import Any
@@ -34,6 +35,11 @@ class Memory:
     recoveries: int = 0
     good: Snapshot | None = None
     best: Weights | None = None
+
+    @property
+    def rate_divisor(self) -> int:
+        """The first recovery halves the rate, the second quarters what is left, and so on."""
+        return 1 << sum(range(self.recoveries + 1))
 
 
 class Checkpoint:
@@ -71,8 +77,15 @@ class Checkpoint:
 
     def restore(self, state: State) -> None:
         """Put the saved tensors into `state`. If they do not fit, nothing changes."""
+        objects = state.objects()
+        try:
+            json.dumps(objects)  # now, rather than after hours of training
+        except TypeError as error:
+            raise TypeError(f"A checkpoint cannot hold the state_dict() of a callback or scheduler. {error}.") from None
         if self.now is None:
             return
+        if len(objects) != len(self.now.objects):
+            raise InputError(f"{self.path} is from a run with other schedulers or callbacks. {_AFRESH}")
         saved = {name: f"{array.dtype} {array.shape}" for name, array in self.now.arrays.items()}
         own = {name: f"{array_of(x, 'fit').dtype} {x.shape}" for name, x in state.tensors.items()}
         for name in own | saved:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -110,12 +111,15 @@ class Evaluator:
             output = model(*inputs)
             return stack([one_number(f"'{name}'", metric(output, targets)).double() for name, metric in named])
 
-        self._program, self._compiled = _for_inference(model, score, compile), compile
+        self._program = _for_inference(model, score, compile)
 
-    def prepare(self) -> None:
-        """Compile now, so that a mistake shows before training and a time limit need not guess the cost."""
-        for rows in (self._batches[0], self._batches[-1]) if self._compiled else ():
-            self._program.state(*self.source.fetch(rows))
+    def rehearse(self) -> float:
+        """About how many seconds a call will take. This compiles, so a mistake shows before any training."""
+        with seeded(0):
+            for rows in (self._batches[-1], self._batches[0], self._batches[0]):
+                began = time.monotonic()
+                self._program(*self.source.fetch(rows))
+        return (time.monotonic() - began) * len(self._batches)
 
     def __call__(self) -> dict[str, float]:
         totals = np.zeros(len(self._names))

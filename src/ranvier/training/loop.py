@@ -34,7 +34,7 @@ CALL_SECONDS = 0.1  # the aim for one native call, which is how long progress an
 CHECKPOINT_SECONDS = 4.0
 CHECKPOINT_SHARE = 0.05  # of the run's time at most, so a large model is saved less often
 GOOD_STATE_STEPS = MOST_STEPS
-MOST_RECOVERIES = 5  # the first halves the rate, the second quarters what is left, and so on
+MOST_RECOVERIES = 5
 
 _log = logging.getLogger("ranvier")
 
@@ -71,17 +71,15 @@ class Loop:
         self.checkpoint, self.memory, self.history = checkpoint, memory, memory.history
         self.epoch_steps = feed.order.steps
         written = stepper.prepare(feed.example())
-        if evaluator is not None:
-            evaluator.prepare()
+        self._validation_seconds = 0.0 if evaluator is None else evaluator.rehearse()
         self.state = State(stepper, written, [stepper.recipe.scheduler, plan.plateau, *plan.callbacks])
+        memory.good = memory.good or self._snapshot()
         if checkpoint is not None:
             checkpoint.restore(self.state)
-        memory.good = memory.good or self._snapshot()
         self._interrupts = Interrupts()
         self._zero = started - self.history.seconds
         self._setup_seconds = time.monotonic() - started
         self._step_seconds: float | None = None
-        self._validation_seconds = 0.0
         self._next_report, self._next_checkpoint = 0.0, self._now() + CHECKPOINT_SECONDS
 
     def run(self) -> History:
@@ -157,8 +155,7 @@ class Loop:
         if not 0 <= factors.min() <= factors.max() < math.inf:
             at = next(i for i, factor in enumerate(factors) if not 0 <= factor < math.inf)
             raise InputError(f"The schedule gives {factors[at]} at {done[at]:.4g} of the run. It must be 0 or more.")
-        factors /= 2 ** sum(range(self.memory.recoveries + 1))
-        return factors
+        return factors / self.memory.rate_divisor
 
     def _fraction(self, ahead: Any) -> Any:
         """The share of the run that is done after `ahead` more steps: by their count or the clock, whichever leads."""
@@ -177,7 +174,8 @@ class Loop:
         """Add the epoch's record to the history. Returns whether a callback asks to stop."""
         history, plan = self.history, self.plan
         steps = history.steps - len(history) * self.epoch_steps
-        rate = self.stepper.recipe.optimizers[0].param_groups[0]["lr"] * self._last_factor()
+        factor = float(plan.shape(float(self._fraction(-0.5)))) / self.memory.rate_divisor
+        rate = self.stepper.recipe.optimizers[0].param_groups[0]["lr"] * factor
         record: dict[str, Any] = {"epoch": len(history) + 1, "step": history.steps, "seconds": 0.0, "lr": rate}
         record |= zip(self.memory.figures, (self.stepper.sums() / steps).tolist())
         if self.evaluator is not None:
@@ -190,9 +188,6 @@ class Loop:
             plan.plateau.step(record.get(plan.monitor, record[self.memory.figures[0]]))
         answers = [callback(history) for callback in plan.callbacks]
         return any(answer is True or answer is np.True_ for answer in answers)
-
-    def _last_factor(self) -> float:
-        return float(self.plan.shape(float(self._fraction(-0.5)))) / 2 ** sum(range(self.memory.recoveries + 1))
 
     def _validate(self, evaluator: Evaluator, record: dict[str, float]) -> None:
         began, plan, best = time.monotonic(), self.plan, self.history.best
@@ -281,7 +276,7 @@ class Loop:
         memory.recoveries += 1
         self._note(
             f"The loss or a gradient was not finite. Going back to step {memory.good.step} "
-            f"with 1/{2 ** sum(range(memory.recoveries + 1))} of the learning rate."
+            f"with 1/{memory.rate_divisor} of the learning rate."
         )
         return False
 

@@ -28,12 +28,10 @@ class Arrays:
 
     def __init__(self, parts: Iterable[Any], what: str) -> None:
         leaves, self.structure = trees.flatten(tuple(np.asarray(x) if isinstance(x, list) else x for x in parts))
-        self.arrays = [array_of(x, what) if is_tensor(x) else np.asarray(x) for x in leaves]
+        self.arrays = [array_of(x if is_tensor(x) else from_numpy(np.asanyarray(x)), what) for x in leaves]
         shapes = [array.shape for array in self.arrays]
         if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
             raise InputError(f"The arrays of {what} must each have one row per example, but their shapes are {shapes}.")
-        for array in self.arrays:
-            dtypes.from_numpy(array.dtype)  # refuses text and objects
 
     def __len__(self) -> int:
         return len(self.arrays[0])

@@ -53,9 +53,11 @@ class State:
         """The name of the first tensor that is no longer finite."""
         return next((name for name, tensor in self._finite.items() if not _is_finite(tensor)), None)
 
+    def objects(self) -> list[Any]:
+        return [copy.deepcopy(thing.state_dict()) for thing in self._objects]
+
     def snapshot(self, step: int, epochs: int) -> Snapshot:
-        objects = [copy.deepcopy(thing.state_dict()) for thing in self._objects]
-        return Snapshot(step, epochs, copied(self.tensors), objects)
+        return Snapshot(step, epochs, copied(self.tensors), self.objects())
 
     def restore(self, snapshot: Snapshot) -> None:
         for thing, state in zip(self._objects, snapshot.objects, strict=True):

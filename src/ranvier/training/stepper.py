@@ -79,6 +79,7 @@ class Stepper:
             plan[:count, 1] = np.maximum(1 - self.recipe.average, 9 / (9 + np.arange(first, first + count)))
         self._plan.copy_(from_numpy(plan))
         self._tick.zero_()
+        learn: Any
         learn, *update = self._eager if eager else self._programs
         if self.compile and not (eager or update):
             names = learn.repeat(count, *batches[0])
@@ -174,8 +175,9 @@ def _update(recipe: Recipe) -> None:
 
 
 def _clear_gradients(recipe: Recipe) -> None:
-    for owner in (recipe.model, *recipe.optimizers):
-        owner.zero_grad()
+    recipe.model.zero_grad()
+    for optimizer in recipe.optimizers:
+        optimizer.zero_grad()
 
 
 def one_number(what: str, value: Any) -> Tensor:
