@@ -150,7 +150,12 @@ def _walk(target: Target) -> Function:
     table, pool = f.word(frame, TABLE, POINTER), f.word(frame, POOL, POINTER)
     threads, prepared = f.word(table, 0), f.word(frame, PREPARED)
     due = Variable(f.value(0, int64))  # the chunks in all phases so far
-    with f.flushing_denormals(), f.loop(0, f.word(frame, STEPS)) as step:
+    errors, steps = f.word(f.word(frame, SLOTS, POINTER), image.ERRORS_SLOT, POINTER), Variable(f.value(0, int64))
+    with f.flushing_denormals(), f.forever() as finished:
+        # Threads may notice an error a step apart. That is safe, since any one of them can finish a step alone.
+        step = steps.get()
+        f.leave((step >= f.word(frame, STEPS)) | f.acquire(errors).differs(0), finished)
+        steps.set(step + 1)
         with f.loop(f.word(table, 1), f.word(table, 2), image.SEGMENT_WORDS) as position:
             rounds, prepares, first, phases = (f.word(table, position + word) for word in range(image.SEGMENT_WORDS))
             skipped = prepares.differs(0) & (step + prepared).differs(0)

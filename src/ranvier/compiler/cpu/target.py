@@ -14,7 +14,7 @@ from ranvier.core.dtypes import DType
 _V2 = frozenset({"sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16"})
 _V3 = _V2 | {"avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe"}
 _V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
-_LEVELS = {"x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
+LEVELS = {"x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,12 @@ def _target_named(name: str) -> Target:
     host = dict(llvm.get_host_cpu_features()) if triple.startswith("x86_64") else {}
     if name in ("", "host"):
         return describe(triple, llvm.get_host_cpu_name() if host else "generic", host, **_cache_sizes())
-    if name not in _LEVELS:
-        raise ValueError(f"RANVIER_CPU={name} is not one of host, {', '.join(_LEVELS)}")
-    missing = sorted(feature for feature in _LEVELS[name] if not host.get(feature))
+    if name not in LEVELS:
+        raise ValueError(f"RANVIER_CPU={name} is not one of host, {', '.join(LEVELS)}")
+    missing = sorted(feature for feature in LEVELS[name] if not host.get(feature))
     if missing:
         raise ValueError(f"RANVIER_CPU={name} needs {', '.join(missing)}, which this {platform.machine()} CPU lacks")
-    return describe(triple, name, dict.fromkeys(_LEVELS[name], True), **_cache_sizes())
+    return describe(triple, name, dict.fromkeys(LEVELS[name], True), **_cache_sizes())
 
 
 def _cache_sizes() -> dict[str, int]:

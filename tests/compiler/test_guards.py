@@ -1,0 +1,181 @@
+"""A Python value that a trace baked in causes a new trace or an error when it changes, never a stale result."""
+
+import dataclasses
+import random
+import types
+
+import numpy as np
+import pytest
+
+import ranvier as rv
+from ranvier import nn
+from ranvier.compiler import RetraceWarning
+
+SCALE = 1.0
+
+
+def times_scale(x):
+    return x * SCALE
+
+
+def follows(function, change):
+    """Checks three calls, with `change(step)` before each, against the uncompiled function."""
+    compiled, x, seen = rv.compile(function), rv.ones(3), set()
+    for step in range(3):
+        change(step + 2)
+        assert compiled(x).tolist() == function(x).tolist()
+        seen.add(compiled(x).sum().item())
+    assert len(seen) == 3
+    return compiled
+
+
+def test_closure_value():
+    factor = 1
+
+    def change(value):
+        nonlocal factor
+        factor = value
+
+    assert follows(lambda x: x * factor, change).trace_count == 3
+
+
+def test_global_named_by_a_helper(monkeypatch):
+    follows(lambda x: times_scale(x) + 1, lambda value: monkeypatch.setitem(globals(), "SCALE", value))
+
+
+@dataclasses.dataclass
+class Settings:
+    factor: float = 1.0
+
+
+@dataclasses.dataclass(slots=True)
+class SlottedSettings:
+    factor: float = 1.0
+
+
+class ClassSettings:
+    factor = 1.0
+
+
+@pytest.mark.parametrize("make", [Settings, SlottedSettings, ClassSettings, lambda: types.SimpleNamespace(factor=1)])
+def test_attribute_of_a_plain_object(make):
+    settings = make()
+    follows(lambda x: x * settings.factor, lambda value: setattr(settings, "factor", value))
+
+
+def test_class_attribute(monkeypatch):
+    settings = ClassSettings()
+    follows(lambda x: x * settings.factor, lambda value: monkeypatch.setattr(ClassSettings, "factor", value))
+
+
+@pytest.mark.parametrize("container", [[1.0], {0: 1.0}, np.ones(1, np.float32)], ids=["list", "dict", "array"])
+def test_item_of_a_container(container):
+    follows(lambda x: x * float(container[0]), lambda value: container.__setitem__(0, value))
+
+
+class Scaler(nn.Module):
+    def __init__(self, factor=1.0):
+        super().__init__()
+        self.factor, self.extra, self.calls_seen = factor, [0.0], 0
+
+    def forward(self, x):
+        return x * self.factor + self.extra[0]
+
+    @rv.compile
+    def twice(self, x):
+        return self(self(x))
+
+
+def test_attribute_of_a_nested_module():
+    model = nn.Sequential(Scaler(), nn.ReLU())
+    follows(model, lambda value: setattr(model[0], "factor", value))
+    follows(model, lambda value: model[0].extra.__setitem__(0, value))
+    follows(model, lambda value: model.__setitem__(0, Scaler(value)))
+
+
+def test_an_attribute_that_no_code_names_causes_no_trace():
+    model = Scaler()
+    compiled = rv.compile(model)
+    for step in range(3):
+        model.calls_seen = step
+        compiled(rv.ones(2))
+    assert compiled.trace_count == 1
+
+
+def test_training_mode_picks_one_of_two_programs():
+    model = nn.Dropout(0.5)
+    compiled = rv.compile(model)
+    for training in (True, False, True, False):
+        model.train(training)
+        assert bool((compiled(rv.ones(200)) == 0).any()) == training
+    assert compiled.trace_count == 2
+
+
+def test_a_hook_added_later_runs():
+    model = Scaler()
+    compiled = rv.compile(model)
+    assert compiled(rv.ones(1)).item() == 1
+    with model.register_forward_hook(lambda module, inputs, output: output * 5):
+        assert compiled(rv.ones(1)).item() == 5
+    assert compiled(rv.ones(1)).item() == 1
+
+
+def test_each_instance_has_its_own_trace():
+    a, b = Scaler(2.0), Scaler(3.0)
+    assert [model.twice(rv.ones(1)).item() for model in (a, b, a, b)] == [4, 9, 4, 9]
+
+
+def test_plain_arguments_shapes_and_types_pick_the_program():
+    compiled = rv.compile(lambda x, n=1, options=None: x * n + (options or {}).get("shift", 0))
+    assert compiled(rv.ones(2), 2).tolist() == [2, 2]
+    assert compiled(rv.ones(2), n=3).tolist() == [3, 3]
+    assert compiled(rv.ones(3), 2, {"shift": 1}).tolist() == [3, 3, 3]
+    assert compiled(rv.ones(2, dtype=rv.int64), 2).dtype is rv.int64
+    assert compiled(rv.ones(2, dtype=rv.int64), 2.0).dtype is rv.float32
+    assert compiled(np.ones(2, np.float32), 2).tolist() == [2, 2]
+    assert compiled.trace_count == 5
+
+
+def test_a_closed_over_array_is_read_on_each_call():
+    large = np.zeros(400_000, np.float32)
+    assert follows(lambda x: x * rv.tensor(large)[7], lambda value: large.fill(value)).trace_count == 1
+
+
+def test_a_closed_over_tensor_is_read_on_each_call():
+    weight = rv.ones(3)
+    assert follows(lambda x: x * weight.square(), weight.fill_).trace_count == 1
+    follows(lambda x: x * weight.square(), lambda value: weight.numpy().fill(value))
+
+
+def test_a_python_counter_counts_and_is_named_in_a_warning():
+    count = 0
+
+    @rv.compile
+    def counting(x):
+        nonlocal count
+        count += 1
+        return x * count
+
+    with pytest.warns(RetraceWarning, match="count changed"):
+        assert [counting(rv.ones(1)).item() for _ in range(6)] == [1, 2, 3, 4, 5, 6]
+    assert counting.repeat(2, rv.ones(1)).item() == 8
+
+
+@pytest.mark.parametrize("draw", [lambda: random.random(), lambda: np.random.rand()])  # noqa: NPY002
+def test_outside_randomness_is_refused(draw):
+    with pytest.raises(rv.TraceError, match="random"):
+        rv.compile(lambda x: x * draw())(rv.ones(1))
+
+
+def test_freezing_a_parameter_is_noticed():
+    model = nn.Linear(2, 1)
+
+    @rv.compile
+    def step():
+        model.zero_grad()
+        model(rv.ones(1, 2)).sum().backward()
+
+    step()
+    model.bias.requires_grad = False
+    step()
+    assert model.bias.grad is None and model.weight.grad.tolist() == [[1, 1]]
