@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
+import polars as pl
 
 from ranvier.data.numbers import Numbers, read_numbers
 from ranvier.data.table import Table
@@ -26,8 +27,8 @@ class NumberColumn:
     digits: int  # before the decimal mark, in its largest value; tells fractions from percentage points
 
     @classmethod
-    def fit(cls, name: str, numbers: Numbers) -> Self:
-        largest = np.nanmax(np.abs(numbers.values), initial=1)
+    def fit(cls, name: str, numbers: Numbers, rows: np.ndarray) -> Self:
+        largest = np.nanmax(np.abs(numbers.values[rows]), initial=1)
         return cls(name, bool(numbers.percent.any()), int(np.ceil(np.log10(largest))))
 
     def read(self, table: Table, name: str) -> np.ndarray:
@@ -60,10 +61,10 @@ class CategoryColumn:
     values: list[str]
 
     @classmethod
-    def fit(cls, name: str, table: Table) -> Self:
+    def fit(cls, name: str, cells: pl.Series) -> Self:
         """Give a code to each value that is frequent enough to learn from."""
-        counts = count_words(table.cells[name])
-        least = 1 if len(counts) <= min(30, len(table) / 3) else 2 if len(counts) <= 30 else 5
+        counts = count_words(cells)
+        least = 1 if len(counts) <= min(30, len(cells) / 3) else 2 if len(counts) <= 30 else 5
         common = [word for word, count in counts.items() if count >= least]
         return cls(name, sorted(common[:MAX_CATEGORIES], key=str.casefold))
 

@@ -149,7 +149,7 @@ def _collect(rows: Iterator[tuple[int, list[str]]], header: list[str], source: s
         is_data = flat.is_not_null().to_numpy().reshape(len(batch), -1).any(axis=1) | (len(header) == 1)
         # Files that were joined end to end repeat their header.
         is_data &= ~(flat.eq_missing(pl.Series(header * len(batch)))).to_numpy().reshape(len(batch), -1).all(axis=1)
-        frames.append(pl.DataFrame({name: columns[index] for name, index in named.items()}).filter(is_data))
+        frames.append(pl.DataFrame({name: columns[index] for name, index in named.items()}).filter(pl.Series(is_data)))
         places.append(np.array([line for line, _ in batch])[is_data])
     if unnamed:
         log.info("%s: column %s has no name and is left out.", source, ", ".join(map(str, sorted(unnamed))))
@@ -203,4 +203,4 @@ def _without_totals(table: Table) -> Table:
 
 def _is_sum(values: np.ndarray) -> bool:
     parts = np.nan_to_num(values[:-1])
-    return np.count_nonzero(parts) > 1 and values[-1] != 0 and bool(np.isclose(parts.sum(), values[-1], 1e-4, 0))
+    return bool(np.count_nonzero(parts) > 1 and values[-1] != 0 and np.isclose(parts.sum(), values[-1], 1e-4, 0))

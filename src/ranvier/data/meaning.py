@@ -20,25 +20,27 @@ _CODE = r"^\p{L}+[-_/]?\d"
 _ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid|key|no|nr|number)\.?$|^(?:index|idx|row|#|unnamed: 0)$)|[a-z]I[dD]$")
 
 
-def decide(table: Table, name: str, kind: str | None = None) -> Column | str:
-    """The step that reads a column of training rows, or the reason to leave it out. `kind` overrides the guess."""
-    cells = table.cells[name]
+def decide(table: Table, name: str, rows: np.ndarray, kind: str | None = None) -> Column | str:
+    """The step that reads a column, or the reason to leave it out. `kind` overrides the guess.
+
+    All rows show how the column is written, but only the training `rows` show what is in it.
+    """
+    cells = table.cells[name].gather(rows)
     if not cells.count():
-        return "it is empty"
+        return "empty"
+    numbers = None if kind == "category" else read_numbers(table, name) if kind else as_numbers(table, name)
+    if numbers is not None:
+        values = numbers.sure(table, name, "" if kind else ", or name the column with --categorical or --ignore")[rows]
+        if np.isnan(values).all():
+            return "empty"
+        return "always the same" if np.all(values == values[0]) else NumberColumn.fit(name, numbers, rows)
+    if not kind and _share(_sample(cells).str.contains(_DATE)) >= 0.9:
+        return "dates, which are not used"
     if cells.n_unique() == 1:
-        return "it has only one value"
-    if kind == "category":
-        return CategoryColumn.fit(name, table)
-    if kind == "number":
-        return NumberColumn.fit(name, read_numbers(table, name))
-    if (numbers := as_numbers(table, name)) is not None:
-        numbers.sure(table, name, ", or name the column with --categorical or --ignore")
-        return "it is empty" if np.isnan(numbers.values).all() else NumberColumn.fit(name, numbers)
-    if _share(_sample(cells).str.contains(_DATE)) >= 0.9:
-        return "it holds dates, which are not used"
-    column = CategoryColumn.fit(name, table)
-    if np.mean(column.read(table, name) != 0) < 0.05:
-        return "its values hardly repeat: a name, an id or free text"
+        return "always the same"
+    column = CategoryColumn.fit(name, cells)
+    if not kind and np.mean(column.read(table, name)[rows] != 0) < 0.05:
+        return "names, ids or free text, whose values hardly repeat"
     return column
 
 

@@ -37,7 +37,8 @@ class Numbers:
         """The values, or an error that names the first cell that cannot be read for certain."""
         if self.words.any():
             row = int(self.words.argmax())
-            units = " If this row holds units, delete it." if row == 0 and len(table) > 1 else ""
+            has_number = is_number(pl.Series(table.cells.row(row), dtype=pl.String)).any()
+            units = "" if row or has_number else " If this row holds units, delete it."
             raise table.bad_cell(name, row, f"is not a number.{units} Correct or empty the cell{way_out}.")
         if self.unclear.any():
             problem = "could have a decimal mark or a thousands separator, and the other numbers do not settle which."

@@ -1,6 +1,7 @@
 """A table whose cells are still text, and which can say where each cell came from."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -64,7 +65,7 @@ class Table:
 
 def name_key(name: str) -> str:
     """What two spellings of one column name have in common."""
-    return fold(name.replace("_", " "))
+    return re.sub(r"[\s_-]+", "", fold(name))
 
 
 def tidy(cells: pl.DataFrame) -> pl.DataFrame:

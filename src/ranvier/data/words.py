@@ -11,7 +11,7 @@ _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
 
 
 def fold(word: str) -> str:
-    """What spellings of one word have in common, whatever their letter case, spacing and accent encoding."""
+    """What spellings of one word share, whatever their letter case, spacing, accent encoding or full stop."""
     return _regular(word).casefold()
 
 
@@ -55,5 +55,6 @@ def counted(count: int, thing: str, things: str | None = None) -> str:
 
 def _regular(word: str) -> str:
     word = " ".join(unicodedata.normalize("NFKC", word).split())
+    word = word.removesuffix(".") or word
     whole = _WHOLE_NUMBER.fullmatch(word)
     return whole[1] if whole else word

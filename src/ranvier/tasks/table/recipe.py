@@ -1,0 +1,103 @@
+"""The default network and training settings for a table. They follow from its size and kinds of column alone."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+import ranvier as rv
+from ranvier import optim
+from ranvier.data.columns import CategoryColumn, Column
+from ranvier.tasks.table.network import TableMLP
+from ranvier.trained.outputs import Output
+from ranvier.trained.pipeline import Pipeline
+from ranvier.trained.steps import RobustScale
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings that vary from table to table."""
+
+    width: int
+    waves: int
+    dropout: float
+    rate: float
+    weight_decay: float
+    batch_size: int
+    epochs: int
+
+    @classmethod
+    def choose(cls, rows: int, numbers: int) -> Self:
+        """The settings for `rows` training rows with `numbers` numeric columns."""
+
+        def by_rows(points: Mapping[int, float]) -> float:
+            """The value between the given ones, on logarithmic scales."""
+            return float(np.exp(np.interp(np.log(rows), np.log(list(points)), np.log(list(points.values())))))
+
+        batch_size = min(rows, 2 ** round(math.log2(by_rows({100: 32, 1000: 64, 10_000: 256, 1_000_000: 1024}))))
+        steps = by_rows({100: 300, 1000: 1000, 10_000: 3000, 100_000: 5000, 1_000_000: 8000})
+        return cls(
+            width=128 if rows < 3000 else 256,
+            waves=next(waves for waves in (8, 4, 2, 0) if numbers * waves <= min(512, max(64, rows // 8))),
+            dropout=round(by_rows({500: 0.25, 10_000: 0.1, 200_000: 0.02}), 2),
+            rate=by_rows({300: 0.005, 3000: 0.02}),
+            weight_decay=0.1,
+            batch_size=batch_size,
+            epochs=max(5, round(steps / math.ceil(rows / batch_size))),
+        )
+
+    def build(self, inputs: Mapping[str, np.ndarray], columns: Sequence[Column], output: Output) -> Pipeline:
+        """An untrained pipeline whose preprocessing is fitted on the training `inputs`."""
+        numbers = inputs.get("numbers", np.zeros((0, 0)))
+        blank_seen = np.isnan(numbers).any(axis=0)
+        network = TableMLP(
+            numbers=numbers.shape[1],
+            waves=self.waves,
+            blanks=bool(blank_seen.any()),
+            categories=[column.size for column in columns if isinstance(column, CategoryColumn)],
+            embedding=8,
+            hidden=[self.width] * 3,
+            outputs=output.size,
+            dropout=self.dropout,
+        )
+        with rv.no_grad():
+            if network.waves:
+                network.frequency.copy_(rv.from_numpy(_frequencies(numbers, self.waves)))
+            if network.blanks:
+                network.blank_seen.copy_(rv.from_numpy(blank_seen))
+        steps = {name: [RobustScale.fit(numbers)] if name == "numbers" else [] for name in inputs}
+        return Pipeline(steps, network, output)
+
+    def settings(self, pipeline: Pipeline, epochs: int | None) -> dict[str, Any]:
+        """The arguments for `rv.fit`."""
+        paces = {"gain": (4, 0.25), "embedding.weight": (4, 0.25), "frequency": (0.3, 0), "phase": (0.3, 0)}
+        groups: dict[tuple[float, float], list[rv.Tensor]] = {}
+        for name, parameter in pipeline.network.named_parameters():
+            groups.setdefault(paces.get(name, (1, 1)), []).append(parameter)
+        parameters = [
+            {"params": members, "lr": self.rate * rate, "weight_decay": self.weight_decay * decay}
+            for (rate, decay), members in groups.items()
+        ]
+        epochs = epochs or self.epochs
+        return {
+            "optimizer": optim.AdamW(parameters, lr=self.rate, betas=(0.9, 0.95)),
+            "schedule": "linear",
+            "batch_size": self.batch_size,
+            "epochs": epochs,
+            # Long, because much of the gain comes only once the rate has fallen.
+            "patience": max(10, round(0.6 * epochs)),
+        }
+
+
+def valid_share(rows: int) -> float:
+    """The share of a table to hold out: a fifth of a small one, a tenth of a large one, 20,000 rows at most."""
+    return float(np.clip(500, 0.1 * rows, 0.2 * rows).clip(max=20_000)) / rows
+
+
+def _frequencies(numbers: np.ndarray, waves: int) -> np.ndarray:
+    """Cycles per unit for each column's waves: from slow, to as fine as its values and the rows can pin down."""
+    distinct = np.array([len(np.unique(column)) for column in numbers[:: 1 + len(numbers) // 20_000].T])
+    finest = np.clip(np.minimum(distinct, len(numbers) / 50) / 16, 0.3, 16)
+    return np.geomspace(0.1, finest, waves, axis=1).astype(np.float32)

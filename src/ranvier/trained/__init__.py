@@ -1,0 +1,1 @@
+"""What every trained model offers, and its file."""
