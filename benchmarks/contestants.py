@@ -24,7 +24,7 @@ def initial_weights(workload: Workload) -> dict[str, Array]:
 
 def _network(library: ModuleType, workload: Workload, weights: dict[str, Array]) -> Any:
     model = networks.build(library, workload)
-    model.load_state_dict({name: library.from_numpy(array) for name, array in weights.items()})
+    model.load_state_dict({name: library.tensor(array) for name, array in weights.items()})
     return model
 
 
