@@ -4,4 +4,4 @@ import pytest
 
 import ranvier as rv
 
-BOTH = pytest.mark.parametrize("run", [lambda f: f, lambda f: rv.compile(f)], ids=["eager", "compiled"])
+BOTH = pytest.mark.parametrize("run", [lambda f: f, rv.compile], ids=["eager", "compiled"])

@@ -75,6 +75,7 @@ def compare(ours, theirs, specs, folder, compiled, call=None, fixed=(), toleranc
         assert gradients.keys() == expected_gradients.keys()
         for name, expected in expected_gradients.items():
             assert_close(gradients[name], expected, tolerance, f"gradient of {name} at step {number}")
+    assert not compiled or our_step.trace_count == 1
 
     nn.save_weights(ours, folder / "ours.safetensors")
     saved = load_file(folder / "ours.safetensors")

@@ -140,8 +140,29 @@ def test_compiled_dropout_draws_what_eager_draws_as_p_changes():
             results.append(function(rv.ones(40)).tolist())
         return results
 
-    expected = draws(layer)
-    assert draws(rv.compile(lambda x: layer(x))) == expected and expected[0] != expected[1]
+    expected, compiled = draws(layer), rv.compile(layer)
+    assert draws(compiled) == expected and expected[0] != expected[1]
+    assert compiled.trace_count == 1
+    layer.p = 0
+    assert compiled(rv.ones(40)).all()
+
+
+@pytest.mark.parametrize(
+    ("layer", "setting", "value"),
+    [
+        (nn.LeakyReLU(), "negative_slope", 0.5),
+        (nn.Softmax(0), "dim", 1),
+        (nn.Upsample(scale_factor=2), "scale_factor", 3),
+        (nn.LayerNorm(4), "eps", 1.0),
+        (nn.Conv1d(3, 2, 2), "stride", (2,)),
+    ],
+)
+def test_compiled_code_follows_a_changed_setting(layer, setting, value):
+    compiled, x = rv.compile(layer), rv.randn(2, 3, 4)
+    with rv.no_grad():
+        compiled(x)
+        setattr(layer, setting, value)
+        close(compiled(x), layer(x))
 
 
 def test_compiled_code_that_reads_p_itself_is_traced_again():

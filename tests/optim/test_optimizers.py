@@ -30,20 +30,20 @@ def test_all_state_exists_from_the_start():
     assert list(optimizer.state[p]) == ["momentum_buffer"]
 
 
-def test_settings_reach_a_compiled_step_without_another_trace(capsys):
+def test_settings_reach_a_compiled_step_without_another_trace():
     def train(run):
         p = weight()
         optimizer = optim.SGD([p], lr=0.1, momentum=0.5)
         scheduler = lr_scheduler.ExponentialLR(optimizer, 0.5)
-        step = run(lambda: print("ran") or descend(optimizer))
+        step = run(lambda: descend(optimizer))
         for number in range(4):
             optimizer.param_groups[0].update(momentum=0.5 + number / 10, weight_decay=number / 10)
             step()
             scheduler.step()
-        return p.tolist()
+        return p.tolist(), step
 
-    assert train(rv.compile) == pytest.approx(train(lambda step: step))
-    assert capsys.readouterr().out.count("ran") == 1 + 4
+    result, compiled = train(rv.compile)
+    assert result == pytest.approx(train(lambda step: step)[0]) and compiled.trace_count == 1
 
 
 @BOTH

@@ -263,6 +263,9 @@ class Module(Watched):
     def cpu(self) -> Self:
         return self
 
+    def cuda(self, device: Any = None) -> Self:
+        return self.to("cuda")
+
     def half(self) -> Self:
         return self.to(dtypes.float16)
 

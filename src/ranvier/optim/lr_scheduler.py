@@ -23,6 +23,7 @@ from ranvier.optim.scheduling import (
     write,
 )
 
+_LRScheduler = LRScheduler  # the name that older code derives from
 PerGroup = float | Sequence[float]
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from ranvier.core import Tensor
 from ranvier.core.dispatch import apply
 from ranvier.core.errors import DTypeError, ShapeError
+from ranvier.core.ops.gathering import checked
 from ranvier.core.primitives import indexing
-from ranvier.nn.functional.helpers import check_floating, checked, choose, positions
+from ranvier.nn.functional.helpers import check_floating, choose, positions
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -25,13 +25,6 @@ def positions(size: int, dtype: DType = dtypes.int32, trailing: int = 0) -> Tens
     return apply(indexing.iota, size=size, dtype=dtype).reshape(size, *[1] * trailing)
 
 
-def checked(what: str, index: Tensor, size: int) -> Tensor:
-    """`index` as int64, raising an IndexError, in compiled code too, unless it lies in range(size)."""
-    if not index.dtype.is_integer:
-        raise DTypeError(f"{what}: expected integer indices, got {index.dtype.name}. Convert them with .long().")
-    return apply(elementwise.check_index, index.long(), size=size, wrap=False, what=what)
-
-
 def per_channel(values: Tensor, rank: int) -> Tensor:
     """(channels,) shaped to broadcast against (batch, channels, ...) of `rank` dimensions."""
     return values.reshape(*values.shape, *[1] * (rank - 2))

@@ -8,12 +8,13 @@ from ranvier.core import Tensor
 from ranvier.core.autograd import with_gradient
 from ranvier.core.dispatch import apply, is_tensor
 from ranvier.core.errors import ShapeError
+from ranvier.core.ops.gathering import checked
 from ranvier.core.primitives import indexing
 from ranvier.core.shapes import broadcast, replace_dim
 from ranvier.core.trace import named_scope
 from ranvier.nn.functional.activations import logsigmoid
 from ranvier.nn.functional.dense import cosine_similarity, pairwise_distance
-from ranvier.nn.functional.helpers import check_choice, check_floating, checked, choose, per_channel, positions
+from ranvier.nn.functional.helpers import check_choice, check_floating, choose, per_channel, positions
 
 
 def _reduce(losses: Tensor, reduction: str) -> Tensor:

@@ -13,7 +13,8 @@ from ranvier.core.dispatch import constant, is_tensor
 from ranvier.core.errors import ShapeError
 from ranvier.core.modes import is_tracing
 from ranvier.core.ops import joining
-from ranvier.nn.functional.helpers import check_choice, checked, choose, positions
+from ranvier.core.ops.gathering import checked
+from ranvier.nn.functional.helpers import check_choice, choose, positions
 from ranvier.nn.functional.padding import extend
 
 Lengths = Tensor | Sequence[int]
