@@ -154,6 +154,14 @@ def test_lists_and_dicts_register_what_they_hold():
         nn.Sequential([a, b])
 
 
+def test_a_compiled_submodule_keeps_its_place_in_the_tree():
+    net = Net()
+    before = list(net.state_dict())
+    net.body = rv.compile(net.body)
+    assert list(net.state_dict()) == before and not net.eval().body.training
+    assert len(list(nn.Sequential(rv.compile(nn.Linear(1, 1))).parameters())) == 2
+
+
 def test_repr_shows_the_tree():
     assert repr(nn.Sequential(nn.Linear(2, 3), nn.Sequential(nn.LeakyReLU(0.2)))) == (
         "Sequential(\n  (0): Linear(in_features=2, out_features=3, bias=True)\n"

@@ -38,7 +38,7 @@ SETTINGS = {
     "adaptive_max_pool2d": lambda r: ([], (pair(r, 1, 9),)),
     "adaptive_avg_pool2d": lambda r: ([], (pair(r, 1, 9),)),
     "interpolate": resizing,
-    "pad": lambda r: ([], (pair(r, 0, 6) + pair(r, -1, 4), r.choice(["constant", "reflect", "replicate"]))),
+    "pad": lambda r: ([], (pair(r, 0, 6) + pair(r, -1, 4), r.choice(["constant", "reflect", "replicate", "circular"]))),
 }
 
 

@@ -135,7 +135,7 @@ def test_schedule(name, kind, compiled):
     for number in range(19):
         assert settings_of(ours) == pytest.approx(settings_of(theirs), rel=1e-6, abs=1e-10), number
         assert our_schedule.last_epoch == number
-        if number == 5 and name != "cosine":  # a rate set by hand carries on in some schedules and not in others
+        if number == 5:  # a rate set by hand carries on in some schedules and not in others
             ours.param_groups[0]["lr"] = theirs.param_groups[0]["lr"] = 0.02
         step()
         their_schedule.step()

@@ -109,7 +109,7 @@ class Module(Watched):
         registry = self._registry_of(name)
         if mode.trace is not None:
             self._refuse_rebinding(name, (vars(self) if registry is None else registry).get(name), value)
-        if isinstance(value, Parameter | Module):
+        if isinstance(_unwrapped(value), Parameter | Module):
             home: dict[str, Any] = self._parameters if isinstance(value, Parameter) else self._modules
             if registry is not None and registry is not home:
                 del registry[name]
@@ -149,7 +149,7 @@ class Module(Watched):
     def _register(self, registry: dict[str, Any], name: str, value: Any, kind: type) -> None:
         if not name or "." in name or (name not in registry and hasattr(self, name)):
             raise KeyError(f"{type(self).__name__}: the name {name!r} is empty, has a dot or is taken")
-        if value is not None and not isinstance(value, kind):
+        if value is not None and not isinstance(_unwrapped(value), kind):
             raise TypeError(f"{type(self).__name__}.{name} takes a {kind.__name__} or None, not {type(value).__name__}")
         if mode.trace is not None:
             self._refuse_rebinding(name, registry.get(name), value)
@@ -169,7 +169,7 @@ class Module(Watched):
     register_module = add_module
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
-        return _distinct((name, child) for name, child in self._modules.items() if child is not None)
+        return _distinct(_children(self))
 
     def named_modules(self, *, prefix: str = "", remove_duplicate: bool = True) -> Iterator[tuple[str, Module]]:
         """This module and all below it, each with its dotted path."""
@@ -357,11 +357,20 @@ def _dotted(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
+def _unwrapped(value: Any) -> Any:
+    """The module inside `rv.compile(module)`, whose parameters count like any submodule's, or else `value`."""
+    inner = getattr(value, "__dict__", {}).get("__wrapped__")
+    return inner if isinstance(inner, Module) else value
+
+
+def _children(module: Module) -> Iterator[tuple[str, Module]]:
+    return ((name, _unwrapped(child)) for name, child in module._modules.items() if child is not None)
+
+
 def _walk(module: Module, path: str) -> Iterator[tuple[str, Module]]:
     yield path, module
-    for name, child in module._modules.items():
-        if child is not None:
-            yield from _walk(child, _dotted(path, name))
+    for name, child in _children(module):
+        yield from _walk(child, _dotted(path, name))
 
 
 def _distinct(named: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:

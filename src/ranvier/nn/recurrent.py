@@ -6,6 +6,7 @@ from typing import Any
 
 from ranvier.core import Tensor
 from ranvier.core.dtypes import DType
+from ranvier.core.errors import ShapeError
 from ranvier.core.ops import joining
 from ranvier.core.scan import scan
 from ranvier.nn import functional as F
@@ -67,6 +68,8 @@ class RNNBase(Recurrence):
         self._check_input(input, 3, "batch, steps" if self.batch_first else "steps, batch")
         batched = input.ndim == 3
         x = input.transpose(0, 1) if batched and self.batch_first else input
+        if not len(x):
+            raise ShapeError(f"{type(self).__name__}: expected at least one step, got shape {input.shape}")
         lead = (self.num_layers * len(self._suffixes(0)), *x.shape[1:-1])
         sizes = (self.proj_size or self.hidden_size, self.hidden_size)[: self._states]
         state = self._first_state(input, hx, [(*lead, size) for size in sizes])

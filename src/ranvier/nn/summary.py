@@ -61,6 +61,7 @@ def summary(model: Module, *inputs: Any, depth: int | None = None, show: bool = 
     FLOPs are the multiplications and additions of matrix products, convolutions and attention, in evaluation mode.
     The model is traced rather than run, so this is quick and changes nothing.
     """
+    model = next(model.modules())  # the module itself, should it be compiled
     if not inputs:
         raise TypeError("summary: give an example input or its shape, as in summary(model, (1, 3, 32, 32))")
     names = {id(module): name for name, module in model.named_modules()}

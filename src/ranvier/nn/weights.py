@@ -18,7 +18,7 @@ def save_weights(weights: Module | Mapping[str, Tensor], path: PathLike) -> None
     """Write a module's `state_dict`, or any tensors by name. An earlier file stays until the new one is whole."""
     from safetensors.numpy import save
 
-    state = weights.state_dict() if isinstance(weights, Module) else weights
+    state = weights if isinstance(weights, Mapping) else weights.state_dict()
     for name, value in state.items():
         if not is_tensor(value):
             raise TypeError(f"save_weights: expected tensors only, but {name!r} is a {type(value).__name__}")

@@ -102,7 +102,8 @@ class Adam(Elementwise):
         root = (1 - beta2**steps).sqrt()
         factors = {"rate": lr * root / (1 - beta1**steps), "eps": eps * root}
         factors |= {"new1": 1 - beta1, "old2": beta2, "new2": 1 - beta2}
-        return factors | ({"kept": 1 - lr * decay} if group["decoupled_weight_decay"] else {"decay": decay})
+        decoupled = group["decoupled_weight_decay"] or isinstance(self, AdamW)  # even with Adam's state loaded
+        return factors | ({"kept": 1 - lr * decay} if decoupled else {"decay": decay})
 
     def _update(self, group: ParamGroup, p: Tensor, g: Tensor, state: State, **k: Tensor) -> None:
         if "decay" in k:

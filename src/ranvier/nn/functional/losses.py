@@ -118,6 +118,8 @@ def _class_axis(op: str, input: Tensor, target: Tensor, weight: Tensor | None) -
     _check_tensors(op, input, target)
     if not input.ndim:
         raise ShapeError(f"{op}: expected one score for each class, got a single number")
+    if weight is not None and not is_tensor(weight):
+        raise TypeError(f"{op}: the class weights must be a tensor. Wrap them with rv.tensor().")
     axis = min(1, input.ndim - 1)
     if weight is not None and weight.shape != (input.shape[axis],):
         raise ShapeError(f"{op}: expected one weight for each class of shape {input.shape}, got shape {weight.shape}")
@@ -156,8 +158,9 @@ class _Labels:
         losses = choose(self.counted, losses, 0).squeeze(self.axis)
         if reduction != "mean":
             return _reduce(losses, reduction)
-        count = self.weigh(self.counted.to(losses.dtype)).sum()
-        return losses.sum() / choose(count == 0, 1, count)
+        wide = losses.float() if losses.dtype.is_half else losses  # float16 cannot count past 65,504
+        count = self.weigh(self.counted.to(wide.dtype)).sum()
+        return (wide.sum() / choose(count == 0, 1, count)).to(losses.dtype)
 
 
 def nll_loss(

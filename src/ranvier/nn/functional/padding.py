@@ -36,6 +36,8 @@ def extend(x: Tensor, padding: Padding, mode: str = "constant", value: float = 0
     if min(shape, default=0) < 0:
         raise ShapeError(f"pad: cannot crop {padding} from shape {x.shape}")
     added = tuple((max(0, before), max(0, after)) for before, after in padding)
+    if mode == "circular" and added != padding:  # PyTorch wraps what is left, but reflects what was there
+        return extend(extend(x, tuple((min(0, before), min(0, after)) for before, after in padding)), added, mode)
     if mode != "constant":
         for dim, (before, after) in enumerate(added):
             x = _with_borders(x, dim, before, after, mode) if before or after else x

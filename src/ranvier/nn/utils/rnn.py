@@ -22,7 +22,7 @@ Lengths = Tensor | Sequence[int]
 
 def checked_lengths(op: str, lengths: Lengths, steps: int, batch: int) -> Tensor:
     """`lengths` as int64 (batch,), raising, in compiled code too, unless each lies between 0 and `steps`."""
-    lengths = lengths if is_tensor(lengths) else constant(np.array([int(n) for n in lengths], np.int64))
+    lengths = lengths.long() if is_tensor(lengths) else constant(np.array([int(n) for n in lengths], np.int64))
     if lengths.shape != (batch,):
         raise ShapeError(f"{op}: expected one length for each of {batch} sequences, got shape {lengths.shape}")
     return checked(f"{op}: a length must lie between 0 and {steps}", lengths, steps + 1)
