@@ -145,7 +145,14 @@ class Guards:
 
     def _relevant(self, owner: Watched) -> dict[Any, Any]:
         values = owner._guarded()
-        if isinstance(owner, Mapping | list) or self._reflective:
+        # The library's own classes may read any attribute; their common base, `Module`, reads none of a subclass's.
+        ours = next(kind for kind in type(owner).__mro__ if _package(kind) == "ranvier")
+        if (
+            isinstance(owner, Mapping | list)
+            or self._reflective
+            or ours is type(owner)
+            or Watched not in ours.__bases__
+        ):
             return dict(values)
         return {k: v for k, v in values.items() if k in self._mentioned or isinstance(v, Watched | Tensor)}
 

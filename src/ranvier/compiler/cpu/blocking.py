@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from math import prod
 
+from ranvier.compiler.cpu.kernels.base import CACHE_LINE
 from ranvier.compiler.cpu.kernels.product import Blocking
 from ranvier.compiler.cpu.kernels.tile import Depth, Tile, choose_tile
 from ranvier.compiler.cpu.target import Target
@@ -22,7 +23,7 @@ class Problem:
     columns: int
     depth: tuple[Depth, ...]
     column_stride: int  # of the right operand
-    even_rows: bool
+    row_stride: int | None  # of the left operand, if its rows are evenly spaced
     reused: bool  # the right operand stays the same over many runs of the product, so packing it is nearly free
 
     @property
@@ -43,33 +44,49 @@ class Problem:
         return next(n for n in range(64, 0, -1) if self.depth[0].size % n == 0 and self.steps // n >= 768 or n == 1)
 
 
+import os
+
+E = lambda k, d: int(os.environ.get(k, d))
+
+
 def plan(problem: Problem, target: Target, threads: int) -> Blocking:
     p, itemsize = problem, problem.dtype.itemsize
+    # A weight gradient's left operand has its rows side by side, and reaches a new cache line at each step.
+    turned = (
+        abs(p.depth[-1].left) * itemsize > CACHE_LINE and p.steps * abs(p.depth[-1].left) * itemsize > target.l1_bytes
+    )
     # While the right operand fits each core's cache, threads take rows, and keep them from kernel to kernel.
-    by_rows = p.batch == 1 and p.columns * p.steps * itemsize <= target.l2_bytes * 0.55 and p.rows >= 4 * threads
+    fits = p.columns * p.steps * itemsize <= target.l2_bytes * 0.55
+    by_rows = p.batch == 1 and fits and p.rows >= 4 * threads and not turned
     rows = -(-p.rows // threads) if by_rows else p.rows
-    tile = choose_tile(target, p.dtype, rows, p.columns, 14 if p.even_rows else _MOST_UNEVEN_ROWS)
+    tile = choose_tile(target, p.dtype, rows, p.columns, 14 if p.row_stride is not None else _MOST_UNEVEN_ROWS)
+    packs_left = turned and p.row_stride == 1 and p.columns >= 2 * tile.columns and p.rows > 2 * tile.rows
     most_depth = max(256, min(1152, target.l2_bytes // 4 // (tile.columns * itemsize)))
+    if turned:
+        most_depth = E("KC", 256) if packs_left else E("KC2", 128)
 
-    # A right operand whose rows are short or few lies as well as packing would lay it.
+    # A right operand that is small, or no wider than a panel, lies as well as packing would lay it.
     pitch = abs(p.depth[-1].right) * itemsize
     in_place = p.column_stride == 1 or p.columns == 1
-    compact = pitch <= 256 or pitch * p.steps <= target.l1_bytes
+    compact = pitch <= tile.columns * itemsize or pitch * min(p.steps, most_depth) <= target.l1_bytes // 2
     if in_place and (compact or (rows <= 2 * tile.rows and not p.reused)):
         packing = "none"
     else:
         packing = "before" if p.reused or by_rows else "here"
 
-    panels = -(-p.columns // tile.columns)
-    panel_bytes = min(p.steps, most_depth) * tile.columns * itemsize
-    least_blocks = -(-panels // max(1, target.l2_bytes // 2 // panel_bytes))
     if by_rows:
         return Blocking(tile, packing, most_depth, 1, None)  # type: ignore[arg-type]
-    row_blocks, column_blocks = _grid(p, tile, threads, least_blocks, p.steps > most_depth, packing == "here")
-    return Blocking(tile, packing, most_depth, column_blocks, row_blocks)  # type: ignore[arg-type]
+    panels = -(-p.columns // tile.columns)
+    panel_bytes = min(p.steps, most_depth) * tile.columns * itemsize
+    least_blocks = -(-panels // max(1, target.l2_bytes * E("NB", 4) // 8 // panel_bytes))
+    grid = _grid(p, tile, threads, least_blocks, p.steps > most_depth, (packs_left, packing == "here"))
+    left_rows = E("MC", 96) // tile.rows * tile.rows * packs_left
+    return Blocking(tile, packing, most_depth, grid[1], grid[0], left_rows)  # type: ignore[arg-type]
 
 
-def _grid(p: Problem, tile: Tile, threads: int, least_columns: int, partial: bool, packs: bool) -> tuple[int, int]:
+def _grid(
+    p: Problem, tile: Tile, threads: int, least_columns: int, partial: bool, packs: tuple[bool, bool]
+) -> tuple[int, int]:
     """The numbers of row and column blocks with which the slowest thread finishes soonest."""
     panels, row_tiles = -(-p.columns // tile.columns), -(-p.rows // tile.rows)
     least_rows = -(-p.rows // 1024) if partial else 1  # partial sums wait in scratch memory
@@ -82,7 +99,10 @@ def _grid(p: Problem, tile: Tile, threads: int, least_columns: int, partial: boo
             (units / count + (units % count > 0) * 0.5 / rounds) * size
             for units, count, size in zip((row_tiles, panels), grid, (tile.rows, tile.columns), strict=True)
         )
-        return rounds * (rows * columns / (2 * tile.lanes) + columns * (0.6 if packs else 0.15) + rows * 0.15)
+        return rounds * (
+            rows * columns / (2 * tile.lanes)
+            + sum(n * (0.6 if packed else 0.15) for n, packed in zip((rows, columns), packs, strict=True))
+        )
 
     grids = [
         (min(row_tiles, max(least_rows, -(-threads * rounds // (p.batch * columns)))), columns)

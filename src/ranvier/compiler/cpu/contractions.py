@@ -61,7 +61,7 @@ def contract(
         columns=column.size,
         depth=tuple(depth),
         column_stride=column.right,
-        even_rows=len(arrays.merged_axes(*_columns([a for a in others if not a.right]))) <= 1,
+        row_stride=_row_stride([axis for axis in others if not axis.right]),
         reused=(invariant and builder.loop is not None) or right.array in builder.settled,
     )
     if column.left or not problem.suits_tile():
@@ -87,6 +87,11 @@ def _columns(axes: Sequence[Free]) -> tuple[Shape, list[Shape]]:
     return sizes, strides
 
 
+def _row_stride(rows: Sequence[Free]) -> int | None:
+    sizes, (strides, _, _) = _columns(rows)
+    return None if len(arrays.merged_axes(sizes, [strides])) > 1 else strides[-1] if rows else 0
+
+
 def _packed(
     builder: Builder, right: Access, shape: Shape, depth: list[Depth], tile: tiles.Tile, invariant: bool
 ) -> Access:
@@ -109,7 +114,8 @@ def _as_reduction(
     axes = free + summed if along_depth else free[:-1] + summed + free[-1:]
     shape, strides = _columns(axes)
     left, right, result = (a._replace(strides=s) for a, s in zip((left, right, result), strides, strict=True))
-    store = Store(result, Expr("mul", result.dtype, [load(left), load(right)]), "add")
+    combine = "add" if any(axis.size > 1 for axis in depth) else None
+    store = Store(result, Expr("mul", result.dtype, [load(left), load(right)]), combine)
     serial = tuple(any(axis is other for other in summed) for axis in axes)
     nest = Nest(shape=shape, stores=[store], serial=serial)
     nest.merge_axes()

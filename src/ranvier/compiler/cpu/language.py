@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from ranvier.core.dtypes import DType, bool_, float32, int64, uint8
+from ranvier.core.dtypes import DType, bool_, float32, int32, int64, uint8
 
 POINTER = DType("pointer", "uint", 8)
 
@@ -84,6 +84,11 @@ class Value:
         self.function, self.name, self.dtype, self.lanes = function, name, dtype, lanes
         self.depth = depth  # of the block that defines it
         self.number = number  # for a constant, the number in every lane
+
+    @property
+    def serial(self) -> int:
+        """Orders the values of one function by when they were written."""
+        return int(self.name[2:]) if self.name.startswith("%") else 0
 
     def __str__(self) -> str:
         return f"{type_name(self.dtype, self.lanes)} {self.name}"
@@ -242,6 +247,10 @@ class Function:
         condition, a, b = (x.spread(lanes) for x in (condition, a, b))
         return self.pure(f"select {condition}, {a}, {b}", a.dtype, lanes, condition, a, b)
 
+    def opaque(self, x: Value) -> Value:
+        """The same value, fixed even if it is undefined, and not to be analysed further."""
+        return self.pure(f"freeze {x}", x.dtype, x.lanes, x)
+
     def lesser(self, a: Any, b: Any) -> Any:
         """`a` if a < b, else `b`: one instruction, which gives `b` if either is NaN."""
         return self.where(a < b, a, b) if isinstance(a, Value) or isinstance(b, Value) else min(a, b)
@@ -316,6 +325,10 @@ class Function:
             wide = self.shuffle(value, value, [min(lane, value.lanes - 1) for lane in range(whole)])
             self.call(f"llvm.masked.store.{_suffix(value.dtype, whole)}.p0", wide, pointer, mask)
 
+    def prefetch(self, pointer: Value) -> None:
+        """Ask for a cache line. Any address will do."""
+        self.call("llvm.prefetch.p0", pointer, *(self.value(flag, int32) for flag in (0, 3, 1)))
+
     def _mask(self, dtype: DType, lanes: int) -> tuple[int, Value | None]:
         """Without masks, LLVM moves an odd number of lanes in pieces of a power of two."""
         whole = 1 << (lanes - 1).bit_length()
@@ -381,18 +394,3 @@ class Function:
         outer, self.float_flags = self.float_flags, " contract"
         yield
         self.float_flags = outer
-
-
-def unravel(flat: Index, sizes: Sequence[int]) -> list[Index]:
-    """The row-major coordinates of position `flat`."""
-    coordinates = []
-    for size in sizes[:0:-1]:
-        coordinates.append(flat % size if size > 1 else 0)
-        flat = flat // size
-    return [flat, *reversed(coordinates)] if sizes else []
-
-
-def dot(coordinates: Sequence[Index], strides: Sequence[int]) -> Index:
-    """An offset, summed outermost first so that each loop adds only its own term."""
-    terms = [coordinate * stride for coordinate, stride in zip(coordinates, strides, strict=True)]
-    return sum(sorted(terms, key=lambda term: term.depth if isinstance(term, Value) else 1 << 30))

@@ -177,8 +177,8 @@ def cast(x: Value, dtype: DType) -> Value:
     if dtype.is_floating_point:
         return x.convert("fpext" if widens else "fptrunc", dtype)
     whole = x.convert("fptosi", int64 if dtype in (int64, uint32) else int32)
-    # Out of range, the result is arbitrary; `freeze` makes it one value, so that an index check can still trust it.
-    return cast(f.pure(f"freeze {whole}", whole.dtype, whole.lanes, whole), dtype)
+    # Out of range, the result is arbitrary; `opaque` makes it one value, so that an index check can still trust it.
+    return cast(f.opaque(whole), dtype)
 
 
 def _from_half(x: Value) -> Any:

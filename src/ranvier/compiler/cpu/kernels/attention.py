@@ -18,7 +18,8 @@ from ranvier.compiler.cpu.kernels import tile as tiles
 from ranvier.compiler.cpu.kernels.base import Code, Division, Kernel, Use
 from ranvier.compiler.cpu.kernels.elements import Lanes
 from ranvier.compiler.cpu.kernels.tile import Depth, Tile
-from ranvier.compiler.cpu.language import Index, Value, Variable, unravel
+from ranvier.compiler.cpu.coordinates import unravel
+from ranvier.compiler.cpu.language import Index, Value, Variable
 from ranvier.compiler.cpu.target import Target
 from ranvier.core import formulas
 from ranvier.core.dtypes import int32, int64, uint32

@@ -8,7 +8,8 @@ from math import prod
 from typing import ClassVar, NamedTuple
 
 from ranvier.compiler.cpu.arrays import Access, Array, Buffer, extent
-from ranvier.compiler.cpu.language import POINTER, Function, Index, Value, dot
+from ranvier.compiler.cpu.coordinates import dot
+from ranvier.compiler.cpu.language import POINTER, Function, Index, Value
 from ranvier.compiler.cpu.target import Target
 from ranvier.core.dtypes import int64
 from ranvier.core.graph import Loop, Origin

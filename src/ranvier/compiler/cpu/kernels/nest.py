@@ -12,7 +12,8 @@ from ranvier.compiler.cpu import arrays, maths
 from ranvier.compiler.cpu.arrays import Access, Expr
 from ranvier.compiler.cpu.kernels.base import CACHE_LINE, Code, Division, Use
 from ranvier.compiler.cpu.kernels.elements import Axis, Lanes, Store, StoringKernel
-from ranvier.compiler.cpu.language import Index, Variable, unravel
+from ranvier.compiler.cpu.coordinates import unravel
+from ranvier.compiler.cpu.language import Index, Variable
 from ranvier.compiler.cpu.target import Target
 from ranvier.core import dtypes
 from ranvier.core.dtypes import DType

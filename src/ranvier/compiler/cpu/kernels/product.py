@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from math import prod
 from typing import Literal, NamedTuple
 
 from ranvier.compiler.cpu import arrays
 from ranvier.compiler.cpu.arrays import Access, Buffer
 from ranvier.compiler.cpu.kernels import tile as tiles
-from ranvier.compiler.cpu.kernels.base import Code, Division, Kernel, Use
+from ranvier.compiler.cpu.kernels.base import CACHE_LINE, Code, Division, Kernel, Use
 from ranvier.compiler.cpu.kernels.elements import Axis, Lanes, StoringKernel
 from ranvier.compiler.cpu.kernels.tile import Depth, Tile
-from ranvier.compiler.cpu.language import Index, Value, dot, type_name, unravel
+from ranvier.compiler.cpu.coordinates import Sum, advanced, dot, unravel
+from ranvier.compiler.cpu.language import Index, Value, Variable, type_name
 from ranvier.compiler.cpu.target import Target
 from ranvier.core.shapes import Shape
 
@@ -28,6 +30,7 @@ class Blocking(NamedTuple):
     most_depth: int
     column_blocks: int
     row_blocks: int | None  # None if the units are rows, so that neighbouring kernels can share a thread's rows
+    left_rows: int = 0  # how many rows of a transposed left operand to pack at a time, if any
 
 
 @dataclass(eq=False, kw_only=True)
@@ -56,7 +59,7 @@ class Product(StoringKernel):
     def describe(self) -> str:
         batch, rows, columns, depth = self.sizes
         tile, packing = self.blocking[:2]
-        return f"product {f'{batch}x' * (batch > 1)}{rows}x{columns}x{depth} tile {tile.rows}x{tile.columns} packing {packing}"
+        return f"product {f'{batch}x' * (batch > 1)}{rows}x{columns}x{depth} tile {tile.rows}x{tile.columns} packing {packing}{' and left' * bool(self.blocking.left_rows)}"
 
     def all_strides(self) -> list[Shape]:
         return [*super().all_strides(), self.left.strides, self.right.strides]
@@ -80,7 +83,7 @@ class Product(StoringKernel):
 
     def division(self) -> Division:
         batch, rows, _, _ = self.sizes
-        tile, _, _, column_blocks, row_blocks = self.blocking
+        tile, _, _, column_blocks, row_blocks, _ = self.blocking
         if row_blocks is None:
             return Division(rows, 0, self.shape[0], tile.rows) if rows > 1 else Division(1)
         cells = batch * row_blocks * column_blocks
@@ -100,13 +103,23 @@ class Product(StoringKernel):
         _Writer(self, code).write()
 
 
+class _Rows(NamedTuple):
+    """The rows of a tile. It starts at `top`, with coordinates `corner`, and those from `first` to `stop` are its own."""
+
+    batch: list[Index]
+    corner: list[Index]
+    top: Index
+    first: Index
+    stop: Index
+
+
 class _Writer:
     """For each cell (a block of rows and columns), for each block of depth: pack, then sweep the tiles."""
 
     def __init__(self, product: Product, code: Code) -> None:
         self.product, self.code, self.f = product, code, code.f
         self.dtype = product.left.dtype
-        self.tile, self.packing, most_depth, self.column_blocks, self.row_blocks = product.blocking
+        self.tile, self.packing, most_depth, self.column_blocks, self.row_blocks, self.left_rows = product.blocking
         _, self.rows, self.columns, depth = product.sizes
         self.row_sizes = product.shape[product.batch_rank : -1]
         self.panels = -(-self.columns // self.tile.columns)
@@ -130,11 +143,7 @@ class _Writer:
             )
             self.whole_tiles = code.span.shortest >= self.tile.rows
             aligned = code.span.multiple % self.tile.rows == 0
-        self.aligned = aligned
-        # Whether a tile's rows are always one stride apart, and need just one register for their addresses.
-        self.even_rows = self.whole_tiles and (
-            len(self.row_sizes) <= 1 or (aligned and self.row_sizes[-1] % self.tile.rows == 0)
-        )
+        self.aligned, self.whole_tiles = aligned, self.whole_tiles and not self.left_rows
 
         if self.packing == "here":
             self.packed = code.reserve(Buffer(prod(self.block_sizes) * self.cell_columns, self.dtype))
@@ -188,16 +197,14 @@ class _Writer:
                 tiles.pack(right, self.packed, self.dtype, tile, depth, self.block_sizes, **where)
                 depth = tiles.packed_depth(depth, tile, self.block_sizes)
                 right, origin, pitch = self.packed, first, prod(self.block_sizes) * size
-            with f.loop(*rows, tile.rows) as row:
-                coordinates = self._tile_rows(batch, row, rows[1])
-                lefts = [self.code.address(product.left, at) + left_start for at in coordinates]
-                if self.even_rows and self.row_sizes:
-                    lefts = [lefts[0] + i * product.left.strides[-2] * size for i in range(tile.rows)]
+            with self._row_tiles(batch, rows, left_start, depth) as (row, lefts, depth):
 
                 def panel(column: Index, widths: list[int]) -> None:
-                    saved = ((row - rows[0]) * self.cell_columns + (column - first) * tile.rows) * size
+                    saved = ((row.first - rows[0]) * self.cell_columns + (column - first) * tile.rows) * size
+                    with f.when(block >= prod(self.block_counts) - 1, hoist=True):
+                        self._prefetch(row, column, sum(widths))
                     with self._sums(block, saved, lefts, right + (column - origin) * pitch, depth, widths) as sums:
-                        self._finish(sums, batch, coordinates, row, rows[1], column, widths)
+                        self._finish(sums, row, column, widths)
 
                 if whole:
                     with f.loop(first, f.lesser(last, whole), tile.columns) as column:
@@ -206,18 +213,67 @@ class _Writer:
                     with f.when(last > whole, hoist=True):
                         panel(whole, tile.widths(self.columns - whole))
 
-    def _top(self, row: Index, end: Index) -> Index:
-        """A last tile that would stick out moves back over rows that are done."""
-        return row if self.aligned or not self.whole_tiles else self.f.lesser(row, end - self.tile.rows)
+    @contextmanager
+    def _row_tiles(
+        self, batch: list[Index], rows: tuple[Index, Index], offset: Index, depth: list[Depth]
+    ) -> Iterator[tuple[_Rows, list[Value], list[Depth]]]:
+        """Yields each tile's rows, their addresses in the left operand, and the depth with that operand's strides."""
+        f, height, size, left = self.f, self.tile.rows, self.dtype.itemsize, self.product.left
+        if not self.left_rows:
+            with f.loop(*rows, height) as first:
+                row = self._rows(batch, first, rows[1])
+                yield row, [self.code.address(left, self._row(row, i)) + offset for i in range(height)], depth
+            return
+        # Its rows are side by side and its steps far apart, so a tile would use a sliver of each line that it loads.
+        panel, steps = Tile(1, 1, height), prod(self.block_sizes)
+        packed = self.code.reserve(Buffer(self.left_rows * steps, self.dtype))
+        turned = [Depth(axis.size, axis.right, axis.left) for axis in depth]
+        with f.loop(*rows, self.left_rows) as start:
+            stop = f.lesser(start + self.left_rows, rows[1])
+            where = {"first": start, "last": stop, "columns": self.rows, "stride": 1}
+            tiles.pack(
+                self.code.address(left, batch) + offset, packed, self.dtype, panel, turned, self.block_sizes, **where
+            )
+            depth = [Depth(x.size, x.right, x.left) for x in tiles.packed_depth(turned, panel, self.block_sizes)]
+            with f.loop(start, stop, height) as first:
+                top = packed + (first - start) * (steps * size)
+                yield self._rows(batch, first, rows[1]), [top + i * size for i in range(height)], depth
 
-    def _tile_rows(self, batch: list[Index], row: Index, end: Index) -> list[list[Index]]:
-        """The coordinates of each row of the tile at `row`. Where there are too few rows, the last one repeats."""
-        top = self._top(row, end)
-        if self.even_rows and self.row_sizes:
-            *outer, inner = unravel(top, self.row_sizes)
-            return [[*batch, *outer, inner + i] for i in range(self.tile.rows)]
-        flat = [top + i if self.whole_tiles else self.f.lesser(top + i, end - 1) for i in range(self.tile.rows)]
-        return [[*batch, *unravel(index, self.row_sizes)] for index in flat]
+    def _rows(self, batch: list[Index], first: Index, end: Index) -> _Rows:
+        # A last tile that would stick out moves back over rows that are done, if there are enough of them.
+        top = self.f.lesser(first, end - self.tile.rows) if self.whole_tiles and not self.aligned else first
+        stop = first + self.tile.rows if self.aligned else self.f.lesser(first + self.tile.rows, end)
+        return _Rows(batch, unravel(top, self.row_sizes), top, first, stop)
+
+    def _row(self, rows: _Rows, i: Index) -> list[Index | Sum]:
+        """The coordinates of the tile's row i. Where there are too few rows, the last one repeats."""
+        if not self.row_sizes:
+            return list(rows.batch)
+        most = i if isinstance(i, int) else self.tile.rows - 1
+        if isinstance(i, int) and not (self.whole_tiles or self.aligned):
+            i = self.f.lesser(rows.stop - rows.top - 1, i)
+        if self.aligned and self.row_sizes[-1] % self.tile.rows == 0:
+            return [*rows.batch, *rows.corner[:-1], Sum(((rows.corner[-1], 1), (i, 1)))]
+        return [*rows.batch, *advanced(rows.corner, self.row_sizes, i, most)]
+
+    def _prefetch(self, rows: _Rows, column: Index, width: int) -> None:
+        """Fetch what the stores will touch while the tile computes, if it is too large to be in a near cache."""
+        places = {}
+        for use in StoringKernel.uses(self.product):
+            access = use.access
+            far = (
+                use.bytes * (self.product.loop.length if access.step and self.product.loop else 1)
+                >= self.code.target.l2_bytes
+            )
+            if far and access.strides[-1] == 1 and not use.indexed and self.product.sizes[3] >= 64:
+                places[access.array.buffer, *access[1:]] = access
+        if not places:
+            return
+        with self.f.loop(0, self.tile.rows) as i:
+            for access in places.values():
+                start = self.code.address(access, [*self._row(rows, i), column])
+                for line in range(CACHE_LINE - 4, width * access.dtype.itemsize + CACHE_LINE - 4, CACHE_LINE):
+                    self.f.prefetch(start + line)
 
     @contextmanager
     def _sums(
@@ -233,9 +289,14 @@ class _Writer:
         if not last:
             yield tiles.multiply(lefts, right, depth, start, loaded)
             return
-        places = self._places(self.partial + saved, len(widths))
-        start = [[f.where(block > 0, f.load(at, self.dtype, tile.lanes), 0.0) for at in row] for row in places]
+        # The sums of earlier blocks are added afterwards, by when they have come from the cache.
         sums = tiles.multiply(lefts, right, depth, start, loaded)
+        places = self._places(self.partial + saved, len(widths))
+        totals = [[Variable(total) for total in row] for row in sums]
+        with f.when(block > 0):
+            for total, place in zip(chain(*totals), chain(*places), strict=True):
+                total.set(total.get() + f.load(place, self.dtype, tile.lanes))
+        sums = [[total.get() for total in row] for row in totals]
         with f.when(block < last):
             tiles.spill(sums, places)
         with f.when(block >= last, hoist=True):
@@ -245,35 +306,26 @@ class _Writer:
         step = self.tile.lanes * self.dtype.itemsize
         return [[memory + (i * vectors + j) * step for j in range(vectors)] for i in range(self.tile.rows)]
 
-    def _finish(
-        self,
-        sums: list[list[Value]],
-        batch: list[Index],
-        coordinates: list[list[Index]],
-        row: Index,
-        end: Index,
-        column: Index,
-        widths: list[int],
-    ) -> None:
+    def _finish(self, sums: list[list[Value]], rows: _Rows, column: Index, widths: list[int]) -> None:
         f, product, tile = self.f, self.product, self.tile
 
-        def store_row(at: Sequence[Index], vectors: Sequence[Value]) -> None:
+        def store_row(i: Index, vectors: Sequence[Value]) -> None:
             for j, (vector, width) in enumerate(zip(vectors, widths, strict=True)):
-                Lanes(self.code, [*at, column + j * tile.lanes], width, tiles.narrow(vector, width)).run(product.stores)
+                at = [*self._row(rows, i), Sum(((column, 1), (j, tile.lanes)))]
+                Lanes(self.code, at, width, tiles.narrow(vector, width)).run(product.stores)
 
-        # Short work runs straight from the registers, where doing a row twice does no harm unless it is in place.
-        in_place = any(store.access.array.replaces for store in product.stores)
-        if not in_place and arrays.cost(product.values()) + len(product.stores) <= 5:
-            for at, vectors in zip(coordinates, sums, strict=True):
-                store_row(at, vectors)
+        # Short work runs straight from the registers, if the rows that a last tile repeats may be stored twice.
+        repeatable = not self.left_rows and not any(store.access.array.replaces for store in product.stores)
+        if (self.aligned or repeatable) and arrays.cost(product.values()) + len(product.stores) <= 5:
+            for i, vectors in enumerate(sums):
+                store_row(i, vectors)
             return
         memory = f.stack(f"[{tile.rows * len(widths)} x {type_name(self.dtype, tile.lanes)}]")
         tiles.spill(sums, self._places(memory, len(widths)))
-        top, step = self._top(row, end), tile.lanes * self.dtype.itemsize
-        with f.loop(row, row + tile.rows if self.aligned else f.lesser(row + tile.rows, end)) as index:
-            start = memory + (index - top) * (len(widths) * step)
-            vectors = [f.load(start + j * step, self.dtype, tile.lanes) for j in range(len(widths))]
-            store_row([*batch, *unravel(index, self.row_sizes)], vectors)
+        step = tile.lanes * self.dtype.itemsize
+        with f.loop(*((0, tile.rows) if self.aligned else (rows.first - rows.top, rows.stop - rows.top))) as i:
+            start = memory + i * (len(widths) * step)
+            store_row(i, [f.load(start + j * step, self.dtype, tile.lanes) for j in range(len(widths))])
 
 
 @dataclass(eq=False, kw_only=True)

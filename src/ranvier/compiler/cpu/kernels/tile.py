@@ -98,11 +98,13 @@ def multiply(
     unroll = 1
     if isinstance(inner.size, int):
         # A short innermost run, as a convolution of few channels has, would be mostly loop overhead.
-        unroll = inner.size if outer and inner.size <= 7 else 2 - inner.size % 2
+        unroll = inner.size if outer and inner.size <= 7 else 2 - inner.size % 2 if len(widths) > 1 else 1
         outer.append(Depth(inner.size // unroll, inner.left * unroll, inner.right * unroll))
     else:
         outer.append(inner)
     with _walk(f, outer, size) as (left_offset, right_offset):
+        # Hidden from LLVM, which would keep a pointer for each unrolled step and run out of registers.
+        rows = [f.opaque(row + left_offset) if unroll > 2 else row + left_offset for row in rows]
         for step in range(unroll):
             vectors = []
             for j, width in enumerate(widths):
@@ -113,7 +115,7 @@ def multiply(
                     else f.shuffle(vector, vector, [*range(width), *[0] * (lanes - width)])
                 )
             for row, row_sums in zip(rows, sums, strict=True):
-                number = f.load(row + left_offset + step * inner.left * size, dtype).spread(lanes)
+                number = f.load(row + step * inner.left * size, dtype).spread(lanes)
                 for vector, total in zip(vectors, row_sums, strict=True):
                     total.set(f.intrinsic("fmuladd", number, vector, total.get()))
     return [[total.get() for total in row] for row in sums]
