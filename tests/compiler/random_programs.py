@@ -1,5 +1,6 @@
 """Random tensor programs, as lines of Python that a failing test can print."""
 
+import math
 import random
 import re
 from collections import Counter
@@ -93,6 +94,8 @@ class Writer:
         return name
 
     def fresh(self, shape, scale=1.0):
+        if math.prod(shape) > 8 * MOST_ELEMENTS:
+            raise RuntimeError("too large")
         array = np.asarray(self.rng.standard_normal(shape) * scale, np.float32)
         return self.input(array, self.choose.random() < 0.7)
 
@@ -249,7 +252,7 @@ class Writer:
         try:
             expression = rule(x, shape, self.choose.randrange(len(shape) or 1))
             value = eval(expression, self.scope)
-        except RuntimeError:  # a kernel that does not fit, or a tensor that cannot be written to
+        except RuntimeError:  # a size that does not fit, or a tensor that cannot be written to
             return
         if expression != x and value.numel() <= MOST_ELEMENTS and value.ndim <= 5:
             largest = value.abs().max().item()

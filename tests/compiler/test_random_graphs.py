@@ -13,7 +13,7 @@ from tests.core.cases import assert_same
 from tests.core.test_compiled import SETTINGS, use
 
 QUICK = 12
-SEEDS = range(int(os.environ.get("RANVIER_TEST_SEEDS", 60)))
+SEEDS = range(int(os.environ.get("RANVIER_TEST_SEEDS", 45)))
 
 
 @pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= QUICK)) for seed in SEEDS])

@@ -102,16 +102,15 @@ def gradients(results, tensors, library=rv, create_graph=False):
     """The gradient of `weighted(results)` for each of `tensors` that requires one."""
     total, inputs = weighted(results, library), [x for x in tensors if x.requires_grad]
     if total is None:
-        return []
+        return [library.zeros_like(x) for x in inputs]
     return list(library.autograd.grad(total, inputs, create_graph=create_graph, materialize_grads=True))
 
 
 def weighted(results, library=rv):
     """One number from all differentiable results. The weights are random, as all ones would hide mistakes."""
-    rng = np.random.default_rng(0)
     terms = [
-        (x * library.tensor(rng.standard_normal(tuple(x.shape)), dtype=x.dtype)).sum()
-        for x in results
+        (x * library.tensor(np.random.default_rng(place).standard_normal(tuple(x.shape)), dtype=x.dtype)).sum()
+        for place, x in enumerate(results)
         if x.requires_grad
     ]
     return sum(terms[1:], terms[0]) if terms else None
@@ -171,7 +170,8 @@ PRIMITIVES = table(
     "cube @ deep, x @ deep, deep.mT @ a, query @ key.mT, a.double() @ b.double()",
     "wide.unfold(2, 2, 1).sum(-1), image.unfold(2, 3, 2).unfold(3, 2, 2).amax((-1, -2))",
     "F.conv2d(image, kernel, padding=1), F.conv2d(image, kernel, stride=2), F.conv2d(image, kernel[..., :1, :1])",
-    "F.conv2d(image, kernel[:, :1], padding=2, dilation=2, groups=n)",
+    "F.conv2d(image, kernel[:, :1], padding=2, dilation=2, groups=n), "
+    "F.conv2d(image, kernel[:, :1, :1, :1], v, padding=(2, 1), groups=n)",
     "F.conv2d(wide, image[:, :1, :3, :1].repeat(2, 2, 1, 1), stride=(1, 2), padding=(0, 1), groups=2)",
     "F.conv_transpose2d(image, kernel, stride=2, padding=1, output_padding=1)",
     ("F.scaled_dot_product_attention(query, key, value)", "first"),

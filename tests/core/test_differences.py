@@ -22,11 +22,10 @@ def check(case, function, n=5):
             ends.append(weighted(function(n, case.tensors(moved))).item())
         slope = (ends[0] - ends[1]) / (2 * STEP)
         assert (gradient.numpy() * direction).sum() == pytest.approx(slope, rel=1e-5, abs=1e-5), case.names[position]
-    return len(found)
 
 
 def differentiable(case):
-    return any(array.dtype.kind == "f" for array in case.arrays(1))
+    return any(x.requires_grad for x in case.results(2, case.tensors(case.arrays(2))))
 
 
 @pytest.mark.parametrize("case", [case for case in SMOOTH if differentiable(case)], ids=repr)

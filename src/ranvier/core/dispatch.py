@@ -36,9 +36,13 @@ def constant(array: np.ndarray[Any, Any]) -> Tensor:
 
 
 @np.errstate(over="ignore", invalid="ignore")
+def _number(value: Any, dtype: DType) -> np.ndarray[Any, Any]:
+    return np.asarray(value).astype(dtype.numpy)
+
+
 def scalar(value: Any, dtype: DType) -> Tensor:
     """A number as a tensor without dimensions. Out of the type's range, it wraps or becomes infinite."""
-    return constant(np.asarray(value).astype(dtype.numpy))
+    return constant(_number(value, dtype))
 
 
 def current(tensor: Tensor) -> Tensor:
