@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import Any
 
 import jax
@@ -68,6 +69,14 @@ def _conv(x: Any, weight: Any, stride: int, padding: int) -> Any:
     return jax.lax.conv_general_dilated(x, weight, (stride, stride), [(padding, padding)] * 2, dimension_numbers=layout)
 
 
+def _depthwise(x: Any, weight: Any, stride: int, padding: int) -> Any:
+    """A sum of shifted images, which XLA runs many times faster than its own grouped convolution."""
+    x = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
+    reach = x.shape[1] - len(weight) + 1
+    taps = product(range(len(weight)), repeat=2)
+    return sum(x[:, i : i + reach : stride, j : j + reach : stride] * weight[i, j, 0] for i, j in taps)
+
+
 def _dense_layers(p: Weights, x: Any, first: int, count: int) -> Any:
     for layer in range(count):
         x = _linear(p, str(first + 2 * layer), jax.nn.relu(x) if layer else x)
@@ -78,26 +87,34 @@ def _mlp(p: Weights, x: Any, widths: list[int]) -> Any:
     return _dense_layers(p, x, 0, len(widths) - 1)
 
 
-def _lenet(p: Weights, x: Any) -> Any:
-    for name, padding in (("0", 2), ("3", 0)):
-        x = jax.nn.relu(_conv(x, p[f"{name}.weight"], 1, padding) + p[f"{name}.bias"])
-        batch, height, width, channels = x.shape
-        x = x.reshape(batch, height // 2, 2, width // 2, 2, channels).max((2, 4))  # faster than reduce_window
-    return _dense_layers(p, x.transpose(0, 3, 1, 2).reshape(batch, -1), 7, 3)
+def _convnet(p: Weights, x: Any, convolutions: list[list[int]], hidden: list[int]) -> Any:
+    for index, (_, _, stride, padding, pool) in enumerate(convolutions):
+        x = jax.nn.relu(_conv(x, p[f"{3 * index}.weight"], stride, padding) + p[f"{3 * index}.bias"])
+        if pool > 1:  # faster than reduce_window
+            side = x.shape[1] // pool
+            x = x[:, : side * pool, : side * pool].reshape(len(x), side, pool, side, pool, -1).max((2, 4))
+    return _dense_layers(p, x.transpose(0, 3, 1, 2).reshape(len(x), -1), 3 * len(convolutions) + 1, len(hidden) + 1)
 
 
 def _normed(p: Weights, name: str, x: Any, stride: int = 1) -> Any:
     """Convolution and batch normalisation. The new running statistics replace the old ones in `p`."""
     weight = p[f"{name}.0.weight"]
-    x = _conv(x, weight, stride, weight.shape[0] // 2)
+    x = (_conv if weight.shape[2] == x.shape[3] else _depthwise)(x, weight, stride, len(weight) // 2)
     mean, variance, count = x.mean((0, 1, 2)), x.var((0, 1, 2)), x.size // x.shape[-1]
     for key, value in (("mean", mean), ("var", variance * count / (count - 1))):
         p[f"{name}.1.running_{key}"] = 0.9 * p[f"{name}.1.running_{key}"] + 0.1 * value
     return (x - mean) * (jax.lax.rsqrt(variance + 1e-5) * p[f"{name}.1.weight"]) + p[f"{name}.1.bias"]
 
 
-def _resnet(p: Weights, x: Any, widths: list[int], blocks: int) -> Any:
-    x = jax.nn.relu(_normed(p, "stem", x))
+def _separable(p: Weights, x: Any, widths: list[int], strides: list[int], kernel: int) -> Any:
+    each = [strides[0], *(stride for depthwise in strides[1:] for stride in (depthwise, 1))]
+    for index, stride in enumerate(each):
+        x = jax.nn.relu(_normed(p, str(2 * index), x, stride))
+    return _linear(p, str(2 * len(each) + 2), x.mean((1, 2)))
+
+
+def _resnet(p: Weights, x: Any, widths: list[int], blocks: int, stem: list[int]) -> Any:
+    x = jax.nn.relu(_normed(p, "stem", x, stem[1]))
     for name in (f"blocks.{index}" for index in range(len(widths) * blocks)):
         shrinks = f"{name}.shortcut.0.weight" in p
         inner = jax.nn.relu(_normed(p, f"{name}.first", x, 2 if shrinks else 1))
@@ -105,27 +122,44 @@ def _resnet(p: Weights, x: Any, widths: list[int], blocks: int) -> Any:
     return _linear(p, "head", x.mean((1, 2)))
 
 
-def _recurrent(p: Weights, tokens: Any, cell: str, embedding: int, hidden: int) -> Any:
-    def lstm(carry: Any, projected: Any) -> tuple[Any, Any]:
+def _recurrent(p: Weights, tokens: Any, cell: str, embedding: int, hidden: int, layers: int) -> Any:
+    def affine(x: Any, side: str, layer: int) -> Any:
+        if cell == "custom":
+            return _linear(p, f"rnn.{layer}.{'input' if side == 'ih' else 'state'}", x)
+        return x @ p[f"rnn.weight_{side}_l{layer}"] + p[f"rnn.bias_{side}_l{layer}"]
+
+    def lstm(layer: int, carry: Any, projected: Any) -> tuple[Any, Any]:
         h, c = carry
-        i, f, g, o = jnp.split(projected + h @ p["rnn.weight_hh_l0"] + p["rnn.bias_hh_l0"], 4, 1)
+        i, f, g, o = jnp.split(projected + affine(h, "hh", layer), 4, 1)
         c = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
         h = jax.nn.sigmoid(o) * jnp.tanh(c)
         return (h, c), h
 
-    def gru(h: Any, projected: Any) -> tuple[Any, Any]:
+    def gru(layer: int, h: Any, projected: Any) -> tuple[Any, Any]:
         xr, xz, xn = jnp.split(projected, 3, 1)
-        hr, hz, hn = jnp.split(h @ p["rnn.weight_hh_l0"] + p["rnn.bias_hh_l0"], 3, 1)
+        hr, hz, hn = jnp.split(affine(h, "hh", layer), 3, 1)
         n = jnp.tanh(xn + jax.nn.sigmoid(xr + hr) * hn)
         h = n + jax.nn.sigmoid(xz + hz) * (h - n)
         return h, h
 
+    def rnn(layer: int, h: Any, projected: Any) -> tuple[Any, Any]:
+        h = jnp.tanh(projected + affine(h, "hh", layer))
+        return h, h
+
+    def custom(layer: int, h: Any, projected: Any) -> tuple[Any, Any]:
+        gate, candidate = jnp.split(projected + affine(h, "hh", layer), 2, 1)
+        h += jax.nn.sigmoid(gate) * (jnp.tanh(_layer_norm(p, f"rnn.{layer}.norm", candidate)) - h)
+        return h, h
+
     batch, length = tokens.shape
-    projected = p["embed.weight"][tokens.T.reshape(-1)] @ p["rnn.weight_ih_l0"] + p["rnn.bias_ih_l0"]
-    zeros = jnp.zeros((batch, hidden))
-    body, first = (lstm, (zeros, zeros)) if cell == "lstm" else (gru, zeros)
-    outputs = jax.lax.scan(body, first, projected.reshape(length, batch, -1))[1]
-    return _linear(p, "head", outputs.reshape(-1, hidden)).reshape(length, batch, -1).transpose(1, 0, 2)
+    x, zeros = p["embed.weight"][tokens.T.reshape(-1)], jnp.zeros((batch, hidden))
+    body = {"lstm": lstm, "gru": gru, "rnn": rnn, "custom": custom}[cell]
+    for layer in range(layers):
+        steps = affine(x, "ih", layer).reshape(length, batch, -1)
+        x = jax.lax.scan(partial(body, layer), (zeros, zeros) if cell == "lstm" else zeros, steps)[1].reshape(
+            -1, hidden
+        )
+    return _linear(p, "head", x.reshape(length, batch, -1).transpose(1, 0, 2).reshape(-1, hidden))
 
 
 def _layer_norm(p: Weights, name: str, x: Any) -> Any:
@@ -146,4 +180,11 @@ def _gpt(p: Weights, tokens: Any, layers: int, heads: int, width: int) -> Any:
     return _linear(p, "head", _layer_norm(p, "norm", x))
 
 
-_FAMILIES: dict[str, Any] = {"mlp": _mlp, "lenet": _lenet, "resnet": _resnet, "recurrent": _recurrent, "gpt": _gpt}
+_FAMILIES: dict[str, Any] = {
+    "mlp": _mlp,
+    "convnet": _convnet,
+    "separable": _separable,
+    "resnet": _resnet,
+    "recurrent": _recurrent,
+    "gpt": _gpt,
+}

@@ -22,7 +22,7 @@ import numpy as np
 from benchmarks.contestants import CONTESTANTS, initial_weights
 from benchmarks.workloads import Workload
 
-COMPARED_STEPS = 5
+COMPARED_STEPS = 4
 _CACHES = ("RANVIER_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR")
 
 
@@ -44,10 +44,15 @@ def stage(workload: Workload) -> Iterator[Path]:
         yield folder
 
 
-def measure(contestant: str, folder: Path, seconds: float, compared: int = COMPARED_STEPS) -> Measurement:
-    """Time steps for `seconds`, after `compared` whose losses are kept. A second call finds the caches filled."""
+def measure(
+    contestant: str, folder: Path, seconds: float, compared: int = COMPARED_STEPS, profile: bool = False
+) -> Measurement:
+    """Time steps for `seconds`, after `compared` whose losses are kept. A second call finds the caches filled.
+
+    With `profile`, Ranvier's kernels are timed afterwards and printed.
+    """
     caches = {variable: str(folder / variable) for variable in _CACHES}
-    arguments = ["-m", "benchmarks.measure", contestant, str(folder), str(seconds), str(compared)]
+    arguments = ["-m", "benchmarks.measure", json.dumps([contestant, str(folder), seconds, compared, profile])]
     return Measurement(**json.loads(run_python(arguments, caches)))
 
 
@@ -63,8 +68,13 @@ def run_python(arguments: list[str], variables: dict[str, str] | None = None) ->
         check=True,
     )
     *earlier, last = finished.stdout.splitlines(keepends=True)
-    sys.stderr.writelines(earlier)
+    print(*earlier, sep="", end="", flush=True)
     return last
+
+
+def arithmetic_peak(variables: dict[str, str] | None = None) -> float:
+    """The processor's measured multiply-add rate in float32, in GFLOP/s."""
+    return float(run_python(["-c", "from ranvier.compiler.cpu import peak; print(peak.measure())"], variables))
 
 
 def processor() -> str:
@@ -82,7 +92,8 @@ def _system_field(path: str, name: str) -> str | None:
     return next((line.partition(":")[2].strip() for line in lines if line.startswith(name)), None)
 
 
-def _here(contestant: str, folder: Path, seconds: float, compared: int) -> Measurement:
+def _here(contestant: str, place: str, seconds: float, compared: int, profile: bool) -> Measurement:
+    folder = Path(place)
     fields = json.loads((folder / "workload.json").read_text())
     workload = Workload(**fields | {"example": tuple(fields["example"])})
     step, batches = CONTESTANTS[contestant](workload, dict(np.load(folder / "weights.npz")))
@@ -102,10 +113,15 @@ def _here(contestant: str, folder: Path, seconds: float, compared: int) -> Measu
     losses = [step(*next(upcoming)).item()]
     first = time.perf_counter() - start
     losses += [step(*next(upcoming)).item() for _ in range(compared - 1)]
-    timed_for(seconds / 4, 0)  # warm up
-    median = statistics.median(timed_for(seconds, 5 if seconds else 1))
-    return Measurement(median, max(first - median, 0), _peak_memory(), losses)
+    timed_for(seconds / 4 - (time.perf_counter() - start - first), 0)  # slow steps are warm already
+    median = statistics.median(timed_for(seconds, 3 if seconds else 1))
+    result = Measurement(median, max(first - median, 0), _peak_memory(), losses)
+    if profile:
+        import ranvier
+
+        print(ranvier.profile(step, *batches[0]))
+    return result
 
 
 if __name__ == "__main__":
-    print(json.dumps(asdict(_here(sys.argv[1], Path(sys.argv[2]), float(sys.argv[3]), int(sys.argv[4])))))
+    print(json.dumps(asdict(_here(*json.loads(sys.argv[1])))))

@@ -1,0 +1,116 @@
+"""Training steps side by side: the options, the table and the check of the losses."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import json
+import statistics
+import subprocess
+from collections.abc import Callable, Collection
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.contestants import CONTESTANTS
+from benchmarks.measure import Measurement, arithmetic_peak, measure, processor, stage
+from benchmarks.workloads import WORKLOADS, Workload
+
+# Adam turns rounding in a gradient near zero into a whole step, so the losses drift apart a little.
+TOLERANCE = 5e-3
+_ROW = "{:<12} {:<14} {:>9} {:>8} {:>8} {:>9} {:>8}"
+
+
+def some_of(known: Collection[str]) -> Callable[[str], list[str]]:
+    """An argument type for names with commas between."""
+
+    def names(text: str) -> list[str]:
+        if unknown := [name for name in text.split(",") if name not in known]:
+            raise argparse.ArgumentTypeError(f"{unknown[0]} is not one of: {', '.join(known)}")
+        return text.split(",")
+
+    return names
+
+
+def add_workloads(parser: argparse.ArgumentParser) -> None:
+    def workload(name: str) -> str:
+        [name] = some_of(WORKLOADS)(name)
+        return name
+
+    parser.add_argument("workloads", nargs="*", type=workload, help=f"any of {', '.join(WORKLOADS)} (default: all)")
+
+
+def add_options(parser: argparse.ArgumentParser, seconds: float) -> None:
+    installed = [name for name in CONTESTANTS if importlib.util.find_spec(name.partition(".")[0])]
+    add = parser.add_argument
+    add("-c", "--contestants", type=some_of(installed), default=installed, help=f"some of {','.join(installed)}")
+    add("-s", "--seconds", type=float, default=seconds, help="how long each is timed (default: %(default)s)")
+    add("--peak", type=float, help="the processor's GFLOP/s, in place of measuring it")
+    add("--profile", action="store_true", help="also print the time of each of Ranvier's kernels")
+    add("--peers", type=Path, metavar="FILE", help="while tuning: keep the peers' figures here, and reuse them")
+
+
+def run(workloads: dict[str, Workload], options: argparse.Namespace, cached: bool) -> int:
+    """Print the table, and return 0 if everyone ran and agreed. With `cached`, time a second compilation too."""
+    peak = options.peak or arithmetic_peak()
+    print(f"{processor()}, multiply-add peak {peak:.0f} GFLOP/s in float32\n")
+    print(_ROW.format("workload", "contestant", "step, ms", "of peak", "cold, s", "cached, s", "peak MB"))
+    speedups, sound = {}, True
+    for name, workload in workloads.items():
+        print(f"{name:<12} {workload}", flush=True)
+        results = _contest(name, workload, options, peak, cached)
+        sound &= _agree(name, results) and results.keys() >= set(options.contestants)
+        peers = {peer: result.step for peer, result in results.items() if peer != "ranvier"}
+        if peers and "ranvier" in results:
+            fastest = min(peers, key=peers.__getitem__)
+            speedups[name] = peers[fastest] / results["ranvier"].step
+            print(f"{name:<12} Ranvier has {speedups[name]:.2f}x the speed of {fastest}, the fastest peer\n")
+    summarise(speedups)
+    return 0 if sound else 1
+
+
+def summarise(speedups: dict[str, float]) -> None:
+    if speedups:
+        lowest = ", ".join(f"{name} {speedups[name]:.2f}x" for name in sorted(speedups, key=speedups.__getitem__)[:5])
+        print(f"Geometric mean of {len(speedups)}: {statistics.geometric_mean(speedups.values()):.2f}x.")
+        print(f"Lowest: {lowest}.")
+
+
+def _contest(
+    name: str, workload: Workload, options: argparse.Namespace, peak: float, cached: bool
+) -> dict[str, Measurement]:
+    def show(contestant: str, result: Measurement, again: str) -> None:
+        share = workload.flops() / result.step / 1e9 / peak
+        cells = f"{result.step * 1e3:.4g}", f"{share:.0%}", f"{result.compiling:.2f}", again
+        print(_ROW.format(name, contestant, *cells, f"{result.memory / 1e6:.0f}"), flush=True)
+
+    kept = json.loads(options.peers.read_text()) if options.peers and options.peers.exists() else {}
+    results = {peer: Measurement(**fields) for peer, fields in kept.setdefault(str(workload), {}).items()}
+    for peer, result in results.items():
+        show(peer, result, "(kept)")
+    with stage(workload) as folder:
+        for contestant in [contestant for contestant in options.contestants if contestant not in results]:
+            ours = contestant == "ranvier"
+            try:
+                result = measure(contestant, folder, options.seconds, profile=ours and options.profile)
+                again = cached and contestant != "torch" and measure(contestant, folder, 0, compared=1)
+            except subprocess.CalledProcessError:
+                print(f"{name:<12} {contestant:<14} failed", flush=True)
+                continue
+            results[contestant] = result
+            show(contestant, result, f"{again.compiling:.2f}" if again else "")
+            if options.peers and not ours:
+                kept[str(workload)][contestant] = asdict(result)
+                options.peers.write_text(json.dumps(kept))
+    return results
+
+
+def _agree(name: str, results: dict[str, Measurement]) -> bool:
+    losses = np.array([result.losses for result in results.values()])
+    if np.allclose(losses, losses[:1], rtol=TOLERANCE, atol=0):
+        return True
+    print(f"{name:<12} the contestants do not compute the same losses:")
+    for contestant, row in zip(results, losses):
+        print(f"{'':<12} {contestant:<14} {row}")
+    return False
