@@ -23,6 +23,7 @@ from ranvier.core.dtypes import DType
 from ranvier.core.errors import TraceError
 from ranvier.core.modes import mode
 from ranvier.core.ops.creation import from_numpy
+from ranvier.core.watched import Watched
 
 # Traces of one signature, and signatures of one function: after how many to warn, and how many to keep.
 _WARN_TRACES, _MOST_TRACES = 6, 8
@@ -77,7 +78,7 @@ class _Call:
 
 
 class CompiledFunction:
-    """What `rv.compile` returns. Attributes that it lacks are those of the function or module that it wraps."""
+    """What `rv.compile` returns."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.__wrapped__ = function
@@ -92,34 +93,40 @@ class CompiledFunction:
         if isinstance(function, types.FunctionType):
             functools.update_wrapper(self, function, updated=())
 
-    def __getattr__(self, name: str) -> Any:
-        if name == "__wrapped__":
-            raise AttributeError(name)
-        return getattr(self.__wrapped__, name)
-
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         is_method = instance is not None and isinstance(self.__wrapped__, types.FunctionType)
         return _BoundMethod(self, instance) if is_method else self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CompiledFunction, (self.__wrapped__,)
+        return type(self), (self.__wrapped__,)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if mode.trace is not None or self._eager:
-            return self.__wrapped__(*args, **kwargs)
-        # The usual call, with plain tensors alone, is worth a path that skips every other question.
+        # The usual call, with plain tensors or arrays alone, is worth a path that skips every other question.
         key: list[Any] = [mode.grad]
+        arrays, roots = [], []
         for x in args:
-            if type(x) is not Tensor or x._edge is not None or x._root is not None and current(x)._edge is not None:
+            if type(x) is Tensor:
+                root = x._root
+                if x._edge is not None or (root is not None and root._version != x._version):
+                    break
+                roots.append(id(x if root is None else root))
+                x = x._data
+            if type(x) is not np.ndarray:
                 break
-            key += x.shape, x.dtype
+            key += x.shape, x.dtype, x.strides
+            arrays.append(x)
         else:
-            if not kwargs and not self._debug:
+            if not kwargs and mode.trace is None:
                 shortcut = tuple(key)
                 for program in self._shortcuts.get(shortcut, ()):
-                    if program.applies(args) and not program.aliased(args):
-                        return program.run(args, 1)
-                self._shortcuts[shortcut] = self._programs.setdefault(_Call(args, kwargs).key, [])
+                    if (
+                        not program.changed_arguments
+                        and program.applies(args)
+                        and program.changed_roots.isdisjoint(roots)
+                    ):
+                        return program.launch(args, arrays, 1)
+                if not self._debug and not self._eager and all(x.flags.c_contiguous for x in arrays):
+                    self._shortcuts[shortcut] = self._programs.setdefault(_Call(args, kwargs).key, [])
         return self.repeat(1, *args, **kwargs)
 
     def repeat(self, count: int, /, *args: Any, **kwargs: Any) -> Any:
@@ -206,6 +213,21 @@ class CompiledFunction:
         warnings.warn(f"The compiled function `{self._name}` {message}", RetraceWarning, stacklevel=7)
 
 
+class CompiledModule(CompiledFunction):
+    """Attributes that it lacks, such as `eval` and `parameters`, are those of the module."""
+
+    def __init__(self, module: Callable[..., Any]) -> None:
+        super().__init__(module)
+        self._delegating = True
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "__wrapped__"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        own = name in vars(self) or "_delegating" not in vars(self)
+        super().__setattr__(name, value) if own else setattr(self.__wrapped__, name, value)
+
+
 class _BoundMethod:
     """A compiled method of one instance. Each instance gets programs of its own."""
 
@@ -252,4 +274,5 @@ def compile(function: Callable[..., Any] | None = None, precision: str = "float3
         return functools.partial(compile, precision=precision, device=device)
     if not callable(function):
         raise TypeError(f"compile: expected a function or a module, got {type(function).__name__}")
-    return CompiledFunction(function.__wrapped__ if isinstance(function, CompiledFunction) else function)
+    inner = function.__wrapped__ if isinstance(function, CompiledFunction) else function
+    return CompiledModule(inner) if isinstance(inner, Watched) else CompiledFunction(inner)

@@ -105,9 +105,9 @@ class Guards:
         del self._namespaces
 
     def plain_hold(self) -> bool:
-        return all(map(operator.is_, map(operator.call, self._readers), self._expected)) or not any(
-            self._plain_changes()
-        )
+        if not self._readers or all(map(operator.is_, map(operator.call, self._readers), self._expected)):
+            return True
+        return not any(self._plain_changes())
 
     def watched_hold(self) -> bool:
         return not any(self._watched_changes())
@@ -211,7 +211,9 @@ class Guards:
 
     def _add_object(self, place: str, value: Any) -> None:
         self._pending += [(place, type(value)), (place, getattr(value, "__dict__", {}).get("__wrapped__"))]
-        if isinstance(value, Watched) or not type(value).__module__.startswith(("ranvier.compiler", "logging")):
+        if isinstance(value, Watched) or not type(value).__module__.startswith(
+            ("ranvier.compiler", "ranvier.core.dtypes", "logging")
+        ):
             self._namespaces.append((place, value, set()))
 
     def _visit_function(self, place: str, function: types.FunctionType) -> None:

@@ -58,9 +58,8 @@ def timed(program: Program, tensors: Sequence[Tensor], steps: int, calls: int = 
     """The last result of running the program `calls` times, and its profile."""
     from ranvier.compiler.cpu import peak
 
-    frame = program.take_frame()
+    frame = program.idle_frame()
     frame.start_timing()
-    program.return_frame(frame)  # the next run takes this one
     started = time.perf_counter()
     try:
         for _ in range(calls):

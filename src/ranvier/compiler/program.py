@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ranvier.compiler.binding import Array, Binding
 from ranvier.compiler.capture import TENSOR, TENSOR_WITH_HISTORY, Capture
 from ranvier.compiler.cpu.executable import Executable, Frame
 from ranvier.compiler.guards import Guards
@@ -19,7 +20,7 @@ from ranvier.core.modes import grad_mode
 from ranvier.core.tape import Refusal
 from ranvier.core.tensor import new_tensor
 from ranvier.core.trace import element_strides
-from ranvier.core.watched import changes, gradients_changed
+from ranvier.core.watched import changes
 
 _NO_HISTORY = (
     Refusal(
@@ -39,18 +40,8 @@ def _facts(tensor: Tensor) -> tuple[Any, ...]:
     return tensor.shape, tensor.dtype, history, strides
 
 
-class _Binding:
-    """The memory that one call reads and writes, which the next call reuses if nothing has been announced since."""
-
-    def __init__(self) -> None:
-        self.marks = changes.structure, changes.gradients
-        self.arrays: dict[int, np.ndarray[Any, Any]] = {}
-        self.written: list[Tensor] = []
-        self.gradients: list[tuple[Tensor, Tensor | None]] = []  # to be set once the call has succeeded
-
-
 class _Caller(Frame):
-    binding: _Binding | None = None
+    binding: Binding | None = None
     versions: list[tuple[int, bool]] | None = None
 
 
@@ -58,7 +49,6 @@ class Program:
     def __init__(self, capture: Capture, guards: Guards, arguments: int, lock: threading.Lock) -> None:
         self.capture, self.guards = capture, guards
         graph = capture.graph
-        self._arguments = arguments
         fresh = range(len(graph.inputs), len(graph.inputs) + graph.fresh_outputs)
         self.executable = Executable(graph, [*range(arguments), *fresh])
         self._idle = [_Caller(self.executable)]
@@ -74,13 +64,14 @@ class Program:
 
         changed = [capture.sources[index] for index, _ in graph.updates] + [s for s, _ in capture.gradients_set]
         involved = changed + [source for source, _ in capture.gradients_read]
-        self._changed_arguments = {s.owner for s in involved if isinstance(s.owner, int)}
-        self._changed_roots = {id(storage.root_of(s.owner)) for s in involved if isinstance(s.owner, Tensor)}
+        self.changed_arguments = {s.owner for s in involved if isinstance(s.owner, int)}
+        self.changed_roots = {id(storage.root_of(s.owner)) for s in involved if isinstance(s.owner, Tensor)}
         self._roots = {id(storage.root_of(tensor)) for tensor in capture.touched}
         # Callers take turns at a program that changes state; otherwise each runs in an arena of its own.
         self._lock = lock if changed else None
-        self._checked = self._checked_gradients = None
-        self._binding: _Binding | None = None
+        self._checked: object = None
+        self._checked_gradients: object = None
+        self._binding: Binding | None = None
 
         # Whether a call leaves everything as this program expects to find it, so that it can run again at once.
         read = {_identity(source): found for source, found in capture.gradients_read}
@@ -96,11 +87,11 @@ class Program:
         if self._checked is not structure:
             if not self.guards.watched_hold() or any(_facts(tensor) != facts for tensor, facts in self._facts):
                 return False
-            self._checked = structure  # type: ignore[assignment]
-        if self._checked_gradients is not gradients or self._changed_arguments:
+            self._checked = structure
+        if self._checked_gradients is not gradients or self.changed_arguments:
             if not self._gradients_hold(arguments):
                 return False
-            self._checked_gradients = gradients  # type: ignore[assignment]
+            self._checked_gradients = gradients
         return True
 
     def _gradients_hold(self, arguments: Sequence[Tensor]) -> bool:
@@ -119,22 +110,13 @@ class Program:
 
     def aliased(self, arguments: Sequence[Tensor]) -> list[int]:
         """The arguments that share memory with another of the program's tensors, while one of the two changes."""
-        if not self._changed_arguments:
-            changed = self._changed_roots
-            return [i for i, x in enumerate(arguments) if id(x if x._root is None else x._root) in changed]
         roots = [id(storage.root_of(x)) for x in arguments]
-        risky = self._changed_roots | {roots[i] for i in self._changed_arguments}
+        risky = self.changed_roots | {roots[i] for i in self.changed_arguments}
         return [i for i, root in enumerate(roots) if root in risky and (root in self._roots or roots.count(root) > 1)]
 
     def state(self, arguments: Sequence[Tensor]) -> list[Tensor]:
         sources = [self.capture.sources[index] for index, _ in self.capture.graph.updates]
         return [source.find(arguments) for source in sources if not source.gradient]
-
-    def run(self, arguments: Sequence[Tensor], steps: int) -> Any:
-        if self._lock is None:
-            return self._run(arguments, steps)
-        with self._lock:
-            return self._run(arguments, steps)
 
     @contextmanager
     def undone(self, arguments: Sequence[Tensor]) -> Iterator[None]:
@@ -152,90 +134,58 @@ class Program:
             for owner, gradient in zip(owners, gradients, strict=True):
                 owner.grad = gradient
 
-    def take_frame(self) -> _Caller:
+    def idle_frame(self) -> Frame:
+        """The frame that the next call will run in."""
+        return self._idle[-1]
+
+    def run(self, arguments: Sequence[Tensor], steps: int) -> Any:
+        arrays = [np.asarray(array_of(x, "A compiled function"), order="C") for x in arguments]
+        return self.launch(arguments, arrays, steps)
+
+    def launch(self, arguments: Sequence[Any], arrays: list[Array], steps: int) -> Any:
+        """`run`, given the arguments' row-major arrays. A small model's step takes no longer than these lines do."""
+        for shape, dtype in self._outputs:
+            arrays.append(np.empty(shape, dtype))
+        lock = self._lock
+        if lock:
+            lock.acquire()
         try:
-            return self._idle.pop()
-        except IndexError:
-            return _Caller(self.executable)
-
-    def return_frame(self, frame: _Caller) -> None:
-        self._idle.append(frame)
-
-    def _run(self, arguments: Sequence[Tensor], steps: int) -> Any:
-        binding = self._binding
-        if binding is None or binding.marks != (changes.structure, changes.gradients):
-            binding = self._bind(arguments)
-        given = []
-        for x in arguments:
-            array = x._data
-            if x._root is not None or type(array) is not np.ndarray:
-                array = array_of(x, "A compiled function")
-            given.append(array if array.flags.c_contiguous else np.array(array, order="C"))
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
-
-        frame = self.take_frame()
-        try:
+            binding = self._binding
+            if (
+                binding is None
+                or binding.structure is not changes.structure
+                or binding.gradients is not changes.gradients
+            ):
+                binding = Binding(self.capture, arguments)
+                self._binding = None if binding.unfinished or self.changed_arguments else binding
+            try:
+                frame = self._idle.pop()
+            except IndexError:
+                frame = _Caller(self.executable)
             if frame.binding is not binding:
-                for index, array in binding.arrays.items():
-                    frame.bind(index, array)
+                frame.bind(binding.arrays)
                 frame.binding = binding
             if self._settled and frame.versions != (versions := list(map(_version, self._settled))):
                 frame.versions = None if any(exposed for _, exposed in versions) else versions
                 frame.weights_changed()
             for tensor in binding.written:
                 tensor._version += 1
-            frame.run((*given, *outputs), steps)
+            try:
+                frame.run(arrays, steps)
+            finally:
+                self._idle.append(frame)
+            if binding.unfinished:
+                binding.finish(arrays)
         finally:
-            self._idle.append(frame)
-        if binding.gradients or self._changed_arguments:
-            self._finish(binding, arguments, given)
-
+            if lock:
+                lock.release()
         if self._single:
-            return new_tensor(outputs[0], *self._results[0])
-        results = (new_tensor(array, *facts) for array, facts in zip(outputs, self._results, strict=True))
+            shape, dtype, edge = self._results[0]
+            return new_tensor(arrays[-1], shape, dtype, edge)
+        outputs = zip(arrays[len(arguments) :], self._results, strict=True)
+        results = (new_tensor(array, *facts) for array, facts in outputs)
         leaves = [next(results) if x is TENSOR or x is TENSOR_WITH_HISTORY else x for x in self.capture.leaves]
         return trees.unflatten(self.capture.structure, leaves)
-
-    def _bind(self, arguments: Sequence[Tensor]) -> _Binding:
-        binding, graph = _Binding(), self.capture.graph
-        tensors = [source.find(arguments) for source in self.capture.sources]
-        binding.arrays = {index: tensor._data for index, tensor in enumerate(tensors) if index >= self._arguments}
-        for index, _ in graph.updates:
-            if not tensors[index]._data.flags.writeable:
-                raise RuntimeError(
-                    f"The compiled function writes to a read-only tensor of shape {tensors[index].shape}."
-                )
-            binding.written.append(storage.root_of(tensors[index]))
-        index, inputs = len(graph.inputs) + graph.fresh_outputs, {id(tensor) for tensor in tensors}
-        for source, present in self.capture.gradients_set:
-            owner, gradient = source.find(arguments), None
-            if present:
-                # Memory is reused from step to step until the user takes hold of it.
-                gradient = owner._spare_grad
-                if (
-                    gradient is None
-                    or gradient._lent
-                    or id(gradient) in inputs
-                    or _facts(gradient)[:2] != _facts(owner)[:2]
-                ):
-                    gradient = owner._spare_grad = wrap(np.empty(owner.shape, owner.dtype.numpy))
-                binding.arrays[index] = gradient._data
-                index += 1
-            if owner._grad is not gradient:
-                binding.gradients.append((owner, gradient))
-        self._binding = None if binding.gradients or self._changed_arguments else binding
-        return binding
-
-    def _finish(self, binding: _Binding, arguments: Sequence[Tensor], given: list[np.ndarray[Any, Any]]) -> None:
-        for owner, gradient in binding.gradients:
-            owner._grad = gradient
-            gradients_changed()
-        for index, _ in self.capture.graph.updates:
-            if index < self._arguments and not np.may_share_memory(
-                given[index], storage.root_of(arguments[index])._data
-            ):
-                with grad_mode(False):
-                    storage.assign(arguments[index], wrap(given[index]))
 
 
 def _identity(source: Any) -> tuple[bool, int]:

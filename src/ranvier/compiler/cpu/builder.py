@@ -13,6 +13,7 @@ from ranvier.compiler.cpu.arrays import Access, Array, Buffer, Expr
 from ranvier.compiler.cpu.kernels.base import Kernel
 from ranvier.compiler.cpu.kernels.elements import Axis, Store
 from ranvier.compiler.cpu.kernels.nest import Nest, Scatter, neutral
+from ranvier.compiler.cpu.kernels.transpose import Transpose
 from ranvier.compiler.cpu.target import Target
 from ranvier.core.dtypes import DType
 from ranvier.core.graph import Loop, Origin, Primitive
@@ -92,7 +93,7 @@ class Builder:
         else:
             nest.rearrange([Axis(nest.shape[axis], axis) for axis in order])
         nest.merge_axes()
-        self.add(nest)
+        self.add(Transpose.instead_of(nest, self.target) or nest)
 
     def store(self, destination: Access, shape: Shape, value: Expr) -> None:
         nest = Nest(shape=shape, stores=[Store(destination, value)], serial=(False,) * len(shape))
@@ -104,9 +105,9 @@ class Builder:
         self.store(access, shape, value)
         return access
 
-    def scatter(self, store: Store, shape: Shape, serial: Sequence[bool], shift: Expr | None = None) -> None:
-        # Where the last write wins, the serial axes keep their order.
-        order = order_by_strides(shape, store.access.strides) if store.combine else range(len(shape))
+    def scatter(
+        self, store: Store, shape: Shape, serial: Sequence[bool], order: Sequence[int], shift: Expr | None = None
+    ) -> None:
         self._add_nest(Scatter(shape=shape, stores=[store], serial=tuple(serial), shift=shift), order)
 
     def reduce(self, combine: str, value: Expr, shape: Shape, dims: Sequence[int]) -> Expr:

@@ -71,30 +71,31 @@ class Frame:
         ):
             words[word] = array.ctypes.data
         words[runtime.CALLS] = image.calls
-        self._address = ctypes.c_void_p(words.ctypes.data)
+        self._frame = words
         self._words, self._failed = words.data, self._errors.data  # memory views are the quickest to index
 
-    def bind(self, index: int, array: Array) -> None:
-        if self._bound.get(index) is not array:
-            self._bound[index] = array
-            self._slots[FIRST_FREE_SLOT + index] = array.ctypes.data
+    def bind(self, arrays: dict[int, Array]) -> None:
+        for index, array in arrays.items():
+            if self._bound.get(index) is not array:
+                self._bound[index] = array
+                self._slots[FIRST_FREE_SLOT + index] = array.ctypes.data
 
     def weights_changed(self) -> None:
         self._words[runtime.PREPARED] = 0
 
-    def run(self, arrays: tuple[Array, ...], steps: int) -> None:
+    def run(self, arrays: list[Array], steps: int) -> None:
         """Run `steps` times, with the GIL released. `arrays` are the given inputs and outputs, in row-major order."""
         pool, threads, words = self._pool, self._threads, self._words
         words[runtime.STEPS] = steps
         if threads == 1:
-            pool.run(self._address, arrays)
+            pool.run((self._frame, *arrays))
         else:
             callers = pool.callers
             callers.append(threads)
             try:
                 if pool.ready < threads:
                     pool.wake(threads)
-                pool.run(self._address, arrays)
+                pool.run((self._frame, *arrays))
             finally:
                 callers.remove(threads)
         words[runtime.PREPARED] = 1

@@ -9,23 +9,24 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from ranvier.compiler.cpu import arrays, contractions
-from ranvier.compiler.cpu.arrays import Access, Buffer, Expr, load
+from ranvier.compiler.cpu import arrays, contractions, convolutions
+from ranvier.compiler.cpu.arrays import Access, Array, Buffer, Expr, load
 from ranvier.compiler.cpu.builder import Builder, order_by_strides, preferred_order, region, viewed, viewed_expr
-from ranvier.compiler.cpu.kernels.attention import Attention
 from ranvier.compiler.cpu.image import FIRST_FREE_SLOT
+from ranvier.compiler.cpu.kernels.attention import Attention
 from ranvier.compiler.cpu.kernels.elements import Store
 from ranvier.compiler.cpu.kernels.ordering import Argsort, Cumsum
 from ranvier.compiler.cpu.target import Target
 from ranvier.compiler.graph import Graph
 from ranvier.core import dtypes
 from ranvier.core.graph import Loop, Node, in_order
-from ranvier.core.primitives import elementwise, indexing, views
+from ranvier.core.primitives import elementwise, indexing, loops, views
 from ranvier.core.shapes import Shape, dense_strides, reshape_strides
 
 # An expression with at most this many operations on one full-size array is recomputed rather than stored.
 _CHEAP = 4
 _DEEPEST = 60
+_PRODUCTS = {"matmul": contractions.matmul, **convolutions.LOWERINGS}
 _COMBINE = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 
 
@@ -37,6 +38,8 @@ class Lowering(Builder):
         self.values: dict[Node, Expr] = {}
         self.several: dict[Node, list[Access]] = {}  # the results of nodes that have more than one
         self.padded: dict[tuple[Node, Any], Access] = {}
+        self._unfinished: set[Array] = set()  # products with one user, whose work can still join their kernel
+        self._stacks: dict[Node, Access] = {}  # of the values that a loop writes straight into their stack
         self._updates: list[Callable[[], None]] = []  # in-place writes, which must come after every read
 
         self.inputs = {}
@@ -77,7 +80,21 @@ class Lowering(Builder):
         found = arrays.parts([value])
         loads = [x.detail for x in found if x.op == "load"]
         full = [a for a in loads if all(stride or size == 1 for size, stride in zip(shape, a.strides, strict=True))]
-        return len(full) <= 1 and arrays.cost([value]) <= _CHEAP and not any(x.op == "gather" for x in found)
+        if len(full) > 1 or any(x.op == "gather" for x in found) or any(a.array in self._unfinished for a in full):
+            return False
+        return arrays.cost([value]) <= _CHEAP
+
+    def _room(self, node: Node, order: Shape) -> Access:
+        """Memory for a node's value: its row of the stack, if a loop is going to stack it."""
+        if node in self._stacks or not any(user and user.primitive is loops.stack for user in self.users[node]):
+            return self.allocate(node.shape, node.dtype, order)
+        return self._stack_row(node, order)
+
+    def _stack_row(self, node: Node, order: Shape) -> Access:
+        assert self.loop is not None
+        shape = (self.loop.length, *node.shape)
+        self._stacks[node] = self.allocate(shape, node.dtype, (0, *(axis + 1 for axis in order)))
+        return self._per_step(self._stacks[node], self.loop)
 
     def stored(self, node: Node, order: Shape | None = None) -> Access:
         """Where the node's value lies in memory, once it has been put there."""
@@ -85,7 +102,9 @@ class Lowering(Builder):
         if value.op != "load" or order is not None:
             outer, self.loop = self.loop, node.loop
             outer_origin, self.origin = self.origin, node.origin
-            value = self.values[node] = load(self.realize(value, node.shape, order))
+            room = self._room(node, preferred_order(node.shape, [value]) if order is None else order)
+            self.store(room, node.shape, value)
+            value = self.values[node] = load(room)
             self.loop, self.origin = outer, outer_origin
         return value.detail  # type: ignore[no-any-return]
 
@@ -109,10 +128,13 @@ class Lowering(Builder):
         if name in _COMBINE:
             (x,) = node.inputs
             return self.reduce(_COMBINE[name], self.values[x], x.shape, node.params["dims"])
-        if name in contractions.LOWERINGS:
+        if name in _PRODUCTS:
             if any(x.size == 0 for x in node.inputs):
                 return arrays.constant(0, node.dtype)
-            return contractions.LOWERINGS[name](self, node)
+            value = _PRODUCTS[name](self, node)
+            if len(self.users[node]) == 1:
+                self._unfinished.add(value.detail.array)
+            return value
         return getattr(self, "_" + name)(node, *node.inputs, **node.params)  # type: ignore[no-any-return]
 
     def _elementwise(self, node: Node) -> Expr:
@@ -163,7 +185,7 @@ class Lowering(Builder):
 
     def _concat(self, node: Node, *parts: Node, dim: int) -> Expr:
         largest = max(parts, key=lambda part: part.size)
-        result = self.allocate(node.shape, node.dtype, preferred_order(largest.shape, [self.values[largest]]))
+        result = self._room(node, preferred_order(largest.shape, [self.values[largest]]))
         starts = [0] * len(node.shape)
         for part in parts:
             self.store(region(result, starts), part.shape, self.values[part])
@@ -207,7 +229,9 @@ class Lowering(Builder):
         result = self._own_copy(base)
         first, shift = self._rows(result, index, rows.shape)
         serial = [axis < len(index.shape) for axis in range(len(rows.shape))]
-        self.scatter(Store(first, self.values[rows], "add" if add else None), rows.shape, serial, shift)
+        self.scatter(
+            Store(first, self.values[rows], "add" if add else None), rows.shape, serial, range(len(rows.shape)), shift
+        )
         return load(result)
 
     def _fold(self, node: Node, parts: Node, shape: Shape, **window: Shape) -> Expr:
@@ -224,7 +248,8 @@ class Lowering(Builder):
         self.store(result, shape, zero)
         result = self.next_version(result)
         serial = [axis >= lead for axis in range(len(parts.shape))]
-        self.scatter(Store(viewed(result, views.window, shape, **window), value, "add"), parts.shape, serial)
+        windows = viewed(result, views.window, shape, **window)
+        self.scatter(Store(windows, value, "add"), parts.shape, serial, order_by_strides(parts.shape, windows.strides))
         return load(result)
 
     def _cumsum(self, node: Node, x: Node) -> Expr:
@@ -284,10 +309,9 @@ class Lowering(Builder):
 
     def _loop_stack(self, node: Node, y: Node, leaves: Loop) -> Expr:
         self.loop = leaves
-        order = preferred_order(y.shape, [self.values[y]])
-        result = self.allocate(node.shape, node.dtype, (0, *(axis + 1 for axis in order)))
-        self.store(self._per_step(result, leaves), y.shape, self.values[y])
-        return load(result)
+        if y not in self._stacks:
+            self.store(self._stack_row(y, preferred_order(y.shape, [self.values[y]])), y.shape, self.values[y])
+        return load(self._stacks[y])
 
     def _loop_total(self, node: Node, y: Node, leaves: Loop) -> Expr:
         order = preferred_order(y.shape, [self.values[y]])

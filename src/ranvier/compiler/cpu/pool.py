@@ -33,7 +33,7 @@ class Pool:
 
         library = jit.Library(cache.fetch(f"runtime {target}", build)[1]["code"].tobytes(), target)
         pointer = ctypes.c_void_p
-        self.run = ctypes.CFUNCTYPE(None, pointer, ctypes.py_object)(library.address("run_on_arrays"))
+        self.run = ctypes.CFUNCTYPE(None, ctypes.py_object)(library.address("run_on_arrays"))
         self.ticks = ctypes.CFUNCTYPE(None, pointer)(library.address("ticks"))
         self._serve = ctypes.CFUNCTYPE(None, pointer, ctypes.c_int64)(library.address("serve"))
         self.words = aligned(runtime.POOL_WORDS, np.int64)

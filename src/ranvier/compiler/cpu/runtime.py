@@ -197,16 +197,19 @@ def _run(target: Target) -> Function:
 
 
 def _run_on_arrays(target: Target) -> Function:
-    """run_on_arrays(frame, tuple): `run`, after putting the addresses of a tuple's NumPy arrays into the given slots.
+    """run_on_arrays(tuple): `run`, for a Python tuple of NumPy arrays: the frame, then those for its given slots.
 
     Asking NumPy for each address would take longer than a small program runs.
     """
-    f = _Runtime("run_on_arrays", target, POINTER, POINTER)
-    frame, arrays = f.arguments
+    f = _Runtime("run_on_arrays", target, POINTER)
+
+    def data(i: Index) -> Value:
+        return f.load(f.word(f.arguments[0] + tuple.__basicsize__, i, POINTER) + object.__basicsize__, POINTER)
+
+    frame = data(0)
     given, slots = f.word(frame, GIVEN, POINTER), f.word(frame, SLOTS, POINTER)
-    with f.loop(0, f.word(given, 0)) as i:
-        array = f.word(arrays + tuple.__basicsize__, i, POINTER)
-        f.store(f.load(array + object.__basicsize__, POINTER), slots + f.word(given, i + 1) * 8)
+    with f.loop(1, f.word(given, 0) + 1) as i:
+        f.store(data(i), slots + f.word(given, i) * 8)
     f.call("run", frame)
     return f
 

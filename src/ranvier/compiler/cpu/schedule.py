@@ -15,7 +15,8 @@ from math import gcd, lcm
 from ranvier.compiler.cpu.arrays import Array
 from ranvier.compiler.cpu.dependencies import Dependencies, Item, conflicts, writes_state
 from ranvier.compiler.cpu.kernels.base import Division, Kernel, Span
-from ranvier.compiler.cpu.kernels.product import Pack, Product
+from ranvier.compiler.cpu.kernels.packing import Pack
+from ranvier.compiler.cpu.kernels.product import Product
 from ranvier.compiler.cpu.target import Target
 from ranvier.core.graph import Loop
 

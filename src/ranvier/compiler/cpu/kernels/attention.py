@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 
 from ranvier.compiler.cpu import maths
 from ranvier.compiler.cpu.arrays import Access, Buffer
+from ranvier.compiler.cpu.coordinates import unravel
+from ranvier.compiler.cpu.kernels import packing
 from ranvier.compiler.cpu.kernels import tile as tiles
 from ranvier.compiler.cpu.kernels.base import Code, Division, Kernel, Use
 from ranvier.compiler.cpu.kernels.elements import Lanes
 from ranvier.compiler.cpu.kernels.tile import Depth, Tile
-from ranvier.compiler.cpu.coordinates import unravel
 from ranvier.compiler.cpu.language import Index, Value, Variable
 from ranvier.compiler.cpu.target import Target
 from ranvier.core import formulas
@@ -289,7 +290,7 @@ class _Writer:
         start = self.code.reserve(Buffer(_round_up(self.keys, self.wide.columns) * width, self.dtype))
         depth = [Depth(width, 0, source.strides[3])]
         where = {"first": 0, "last": self.keys, "columns": self.keys, "stride": source.strides[2]}
-        tiles.pack(self.code.address(source, self.head), start, self.dtype, self.wide, depth, [width], **where)
+        packing.pack(self.code.address(source, self.head), start, self.dtype, self.wide, depth, [width], **where)
         return _Matrix(start, self.wide.columns, 1, width)
 
     def _multiply(

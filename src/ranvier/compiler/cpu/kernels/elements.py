@@ -10,8 +10,8 @@ import numpy as np
 
 from ranvier.compiler.cpu import arrays, maths
 from ranvier.compiler.cpu.arrays import Access, Expr
-from ranvier.compiler.cpu.kernels.base import Code, Kernel, Use
 from ranvier.compiler.cpu.coordinates import dot
+from ranvier.compiler.cpu.kernels.base import Code, Kernel, Use
 from ranvier.compiler.cpu.language import Index, Value
 from ranvier.core import dtypes
 from ranvier.core.shapes import Shape

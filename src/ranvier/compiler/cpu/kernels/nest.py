@@ -10,9 +10,9 @@ from math import prod
 
 from ranvier.compiler.cpu import arrays, maths
 from ranvier.compiler.cpu.arrays import Access, Expr
+from ranvier.compiler.cpu.coordinates import unravel
 from ranvier.compiler.cpu.kernels.base import CACHE_LINE, Code, Division, Use
 from ranvier.compiler.cpu.kernels.elements import Axis, Lanes, Store, StoringKernel
-from ranvier.compiler.cpu.coordinates import unravel
 from ranvier.compiler.cpu.language import Index, Variable
 from ranvier.compiler.cpu.target import Target
 from ranvier.core import dtypes
@@ -140,7 +140,10 @@ class Nest(StoringKernel):
 
     def _visit(self, lanes: Lanes, totals: dict[Store, Variable]) -> None:
         for store, total in totals.items():
-            total.set(maths.OPERATIONS[str(store.combine)](total.get(), lanes.value(store.value)))
+            if store.combine == "add" and store.value.op == "mul" and store.value.dtype.is_floating_point:
+                total.set(lanes.f.intrinsic("fmuladd", *map(lanes.value, store.value.operands), total.get()))
+            else:
+                total.set(maths.OPERATIONS[str(store.combine)](total.get(), lanes.value(store.value)))
         lanes.run([store for store in self.stores if not store.combine])
 
     def _emit_across(self, code: Code, at: list[Index], pieces: Sequence[Piece]) -> None:

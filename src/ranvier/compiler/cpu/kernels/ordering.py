@@ -8,8 +8,8 @@ from typing import Any
 
 from ranvier.compiler.cpu import maths
 from ranvier.compiler.cpu.arrays import Access, Buffer
-from ranvier.compiler.cpu.kernels.base import Code, Division, Kernel, Use
 from ranvier.compiler.cpu.coordinates import unravel
+from ranvier.compiler.cpu.kernels.base import Code, Division, Kernel, Use
 from ranvier.compiler.cpu.language import Index, Value, Variable
 from ranvier.compiler.cpu.target import Target
 from ranvier.core.dtypes import float64, int64

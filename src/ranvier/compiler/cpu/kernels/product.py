@@ -11,11 +11,12 @@ from typing import Literal, NamedTuple
 
 from ranvier.compiler.cpu import arrays
 from ranvier.compiler.cpu.arrays import Access, Buffer
+from ranvier.compiler.cpu.coordinates import Sum, advanced, dot, unravel
+from ranvier.compiler.cpu.kernels import packing
 from ranvier.compiler.cpu.kernels import tile as tiles
-from ranvier.compiler.cpu.kernels.base import CACHE_LINE, Code, Division, Kernel, Use
+from ranvier.compiler.cpu.kernels.base import CACHE_LINE, Code, Division, Use
 from ranvier.compiler.cpu.kernels.elements import Axis, Lanes, StoringKernel
 from ranvier.compiler.cpu.kernels.tile import Depth, Tile
-from ranvier.compiler.cpu.coordinates import Sum, advanced, dot, unravel
 from ranvier.compiler.cpu.language import Index, Value, Variable, type_name
 from ranvier.compiler.cpu.target import Target
 from ranvier.core.shapes import Shape
@@ -37,7 +38,7 @@ class Blocking(NamedTuple):
 class Product(StoringKernel):
     """Sums left x right over `depth` at each coordinate of `shape`; the stores see that sum as "accumulator".
 
-    `shape` is batch axes (both operands vary), then row axes (the left alone), then the one column axis (the right).
+    `shape` is batch axes, then row axes (along which the right operand is the same), then the one column axis.
     """
 
     kind = "product"
@@ -45,10 +46,10 @@ class Product(StoringKernel):
     right: Access
     depth: list[Depth]
     blocking: Blocking
+    batch_rank: int
 
-    @property
-    def batch_rank(self) -> int:
-        return sum(stride != 0 for stride in self.right.strides[:-1])
+    def axes_changed(self, axes: Sequence[Axis]) -> None:
+        self.batch_rank = sum(axis.source < self.batch_rank for axis in axes[:-1])
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
@@ -58,8 +59,8 @@ class Product(StoringKernel):
 
     def describe(self) -> str:
         batch, rows, columns, depth = self.sizes
-        tile, packing = self.blocking[:2]
-        return f"product {f'{batch}x' * (batch > 1)}{rows}x{columns}x{depth} tile {tile.rows}x{tile.columns} packing {packing}{' and left' * bool(self.blocking.left_rows)}"
+        tile, how = self.blocking[:2]
+        return f"product {f'{batch}x' * (batch > 1)}{rows}x{columns}x{depth} tile {tile.rows}x{tile.columns} packing {how}{' and left' * bool(self.blocking.left_rows)}"
 
     def all_strides(self) -> list[Shape]:
         return [*super().all_strides(), self.left.strides, self.right.strides]
@@ -69,7 +70,7 @@ class Product(StoringKernel):
         self.left, self.right = change(self.left), change(self.right)
 
     def merge_axes(self) -> None:
-        axes = arrays.merged_axes(self.shape[:-1], self.all_strides())
+        axes = arrays.merged_axes(self.shape[:-1], self.all_strides(), lambda a, b: a < self.batch_rank <= b)
         self.rearrange([*(Axis(*axis) for axis in axes), Axis(self.shape[-1], len(self.shape) - 1)])
 
     def operand_uses(self) -> list[Use]:
@@ -96,8 +97,8 @@ class Product(StoringKernel):
         batch, rows, columns, depth = self.sizes
         tile = self.blocking.tile
         finishing = rows * -(-columns // tile.lanes) * (2 + arrays.cost(self.values()) / 2)
-        packing = columns * depth / 2 * (self.blocking.packing == "here")
-        return batch * (tile.cycles(rows, columns) * depth + finishing + packing)
+        copying = columns * depth / 2 * (self.blocking.packing == "here")
+        return batch * (tile.cycles(rows, columns) * depth + finishing + copying)
 
     def emit(self, code: Code) -> None:
         _Writer(self, code).write()
@@ -194,8 +195,8 @@ class _Writer:
             pitch = size * (product.sizes[3] if self.packing == "before" else 1)
             if self.packing == "here":
                 where = {"first": first, "last": last, "columns": self.columns, "stride": product.right.strides[-1]}
-                tiles.pack(right, self.packed, self.dtype, tile, depth, self.block_sizes, **where)
-                depth = tiles.packed_depth(depth, tile, self.block_sizes)
+                packing.pack(right, self.packed, self.dtype, tile, depth, self.block_sizes, **where)
+                depth = packing.packed_depth(depth, tile, self.block_sizes)
                 right, origin, pitch = self.packed, first, prod(self.block_sizes) * size
             with self._row_tiles(batch, rows, left_start, depth) as (row, lefts, depth):
 
@@ -231,10 +232,10 @@ class _Writer:
         with f.loop(*rows, self.left_rows) as start:
             stop = f.lesser(start + self.left_rows, rows[1])
             where = {"first": start, "last": stop, "columns": self.rows, "stride": 1}
-            tiles.pack(
+            packing.pack(
                 self.code.address(left, batch) + offset, packed, self.dtype, panel, turned, self.block_sizes, **where
             )
-            depth = [Depth(x.size, x.right, x.left) for x in tiles.packed_depth(turned, panel, self.block_sizes)]
+            depth = [Depth(x.size, x.right, x.left) for x in packing.packed_depth(turned, panel, self.block_sizes)]
             with f.loop(start, stop, height) as first:
                 top = packed + (first - start) * (steps * size)
                 yield self._rows(batch, first, rows[1]), [top + i * size for i in range(height)], depth
@@ -326,52 +327,3 @@ class _Writer:
         with f.loop(*((0, tile.rows) if self.aligned else (rows.first - rows.top, rows.stop - rows.top))) as i:
             start = memory + i * (len(widths) * step)
             store_row(i, [f.load(start + j * step, self.dtype, tile.lanes) for j in range(len(widths))])
-
-
-@dataclass(eq=False, kw_only=True)
-class Pack(Kernel):
-    """Lays a right operand out in panels once, for a product that reads it many times."""
-
-    kind = "pack"
-    source: Access  # over the batch axes and the columns
-    destination: Access  # over the batch axes
-    batch: Shape
-    columns: int
-    depth: list[Depth]
-    tile: Tile
-
-    @property
-    def panels(self) -> int:
-        return -(-self.columns // self.tile.columns)
-
-    def describe(self) -> str:
-        return f"pack {self.columns}x{prod(axis.size for axis in self.depth)}"
-
-    def uses(self) -> list[Use]:
-        source = self.source._replace(strides=(*self.source.strides, *(axis.right for axis in self.depth)))
-        written = Use(self.destination._replace(strides=(1,)), (self.destination.array.buffer.size,), writes=True)
-        return [Use(source, (*self.batch, self.columns, *(axis.size for axis in self.depth))), written]
-
-    def division(self) -> Division:
-        return Division(prod(self.batch) * self.panels)
-
-    def cycles(self, target: Target) -> float:
-        return self.destination.array.buffer.size * 0.6
-
-    def emit(self, code: Code) -> None:
-        sizes = [axis.size for axis in self.depth]
-        with code.f.loop(code.begin, code.end) as unit:
-            *batch, panel = unravel(unit, [*self.batch, self.panels])
-            first = panel * self.tile.columns
-            tiles.pack(
-                code.address(self.source, batch),
-                code.address(self.destination, batch) + first * (prod(sizes) * self.source.dtype.itemsize),
-                self.source.dtype,
-                self.tile,
-                self.depth,
-                sizes,
-                stride=self.source.strides[-1],
-                first=first,
-                last=code.f.lesser(first + self.tile.columns, self.columns),
-                columns=self.columns,
-            )
