@@ -13,6 +13,8 @@ from ranvier.core.dtypes import DType
 
 # Rows that are not evenly spaced each need a register for their address.
 _MOST_UNEVEN_ROWS = 8
+# Of a transposed left operand, so many rows are packed at a time: a few cache lines from each step.
+_LEFT_ROWS = 96
 
 
 @dataclass(frozen=True)
@@ -36,17 +38,16 @@ class Problem:
         thin = self.columns == 1 or (self.rows <= 2 and not self.reused)
         return self.dtype.is_floating_point and not (along_depth and thin)
 
-    def partial_count(self, threads: int) -> int:
-        """Into how many partial products to cut the depth, where it dwarfs the result (a convolution's weights)."""
+    def partial_limits(self, threads: int, tiled: bool) -> tuple[int, int]:
+        """Into how many partial results at most to cut a depth that dwarfs the result, and how many are enough."""
         result = self.batch * self.rows * self.columns
+        if not tiled:  # each row of the result walks the operands again, so a part should stay in cache
+            return (self.steps // 64 if self.steps >= result // 8 else 1), max(
+                8 * threads, self.steps * self.columns >> 13
+            )
         if self.steps < 2048 or result > 16 * self.steps or result > 1 << 16 or self.batch >= threads * 2:
-            return 1
-        return next(n for n in range(64, 0, -1) if self.depth[0].size % n == 0 and self.steps // n >= 768 or n == 1)
-
-
-import os
-
-E = lambda k, d: int(os.environ.get(k, d))
+            return 1, 1
+        return self.steps // 768, 8 * threads
 
 
 def plan(problem: Problem, target: Target, threads: int) -> Blocking:
@@ -63,7 +64,7 @@ def plan(problem: Problem, target: Target, threads: int) -> Blocking:
     packs_left = turned and p.row_stride == 1 and p.columns >= 2 * tile.columns and p.rows > 2 * tile.rows
     most_depth = max(256, min(1152, target.l2_bytes // 4 // (tile.columns * itemsize)))
     if turned:
-        most_depth = E("KC", 256) if packs_left else E("KC2", 128)
+        most_depth = 256 if packs_left else 128
 
     # A right operand that is small, or no wider than a panel, lies as well as packing would lay it.
     pitch = abs(p.depth[-1].right) * itemsize
@@ -78,9 +79,9 @@ def plan(problem: Problem, target: Target, threads: int) -> Blocking:
         return Blocking(tile, packing, most_depth, 1, None)  # type: ignore[arg-type]
     panels = -(-p.columns // tile.columns)
     panel_bytes = min(p.steps, most_depth) * tile.columns * itemsize
-    least_blocks = -(-panels // max(1, target.l2_bytes * E("NB", 4) // 8 // panel_bytes))
+    least_blocks = -(-panels // max(1, target.l2_bytes // 2 // panel_bytes))
     grid = _grid(p, tile, threads, least_blocks, p.steps > most_depth, (packs_left, packing == "here"))
-    left_rows = E("MC", 96) // tile.rows * tile.rows * packs_left
+    left_rows = _LEFT_ROWS // tile.rows * tile.rows * packs_left
     return Blocking(tile, packing, most_depth, grid[1], grid[0], left_rows)  # type: ignore[arg-type]
 
 

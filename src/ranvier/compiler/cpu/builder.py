@@ -18,7 +18,7 @@ from ranvier.compiler.cpu.target import Target
 from ranvier.core.dtypes import DType
 from ranvier.core.graph import Loop, Origin, Primitive
 from ranvier.core.primitives import views
-from ranvier.core.shapes import Shape, dense_strides, replace_dim
+from ranvier.core.shapes import Shape, dense_strides
 
 
 def order_by_strides(shape: Shape, strides: Shape) -> Shape:
@@ -115,19 +115,25 @@ class Builder:
         if 0 in shape:
             return arrays.constant(neutral(combine, value.dtype), value.dtype)
         order = preferred_order(shape, [value])
-        outermost = next((axis for axis in order if shape[axis] > 1), None)
-        parts = _partial_count(shape, dims, outermost) if outermost in dims else 1
-        if outermost is None or parts == 1:
-            return self._reduce_once(combine, value, shape, dims, order)
         # Partial results let each thread reduce the rows that it has just made, and keep long sums accurate.
-        split = replace_dim(shape, outermost, parts, shape[outermost] // parts)
-        value = viewed_expr(value, views.reshape, shape, shape=split)
-        inner_dims = [dim + (dim >= outermost) for dim in dims]
-        order = (outermost, *(axis + (axis >= outermost) for axis in order))
-        partial = self._reduce_once(combine, value, split, inner_dims, order)
-        partial_shape = tuple(1 if axis in inner_dims else size for axis, size in enumerate(split))
-        total = self._reduce_once(combine, partial, partial_shape, [outermost], order).detail
-        return arrays.load(total._replace(strides=replace_dim(total.strides, outermost)))
+        leading = list(itertools.takewhile(lambda axis: axis in dims or shape[axis] == 1, order))
+        count = prod(shape[dim] for dim in dims)
+        parts = part_counts(
+            [shape[axis] for axis in leading], count // 16 if prod(shape) >= 8192 else 1, 8 * self.threads
+        )
+        if prod(parts) == 1:
+            return self._reduce_once(combine, value, shape, dims, order)
+        # Each axis becomes two: its parts, which are reduced later, and what lies within a part.
+        counts = dict(zip(leading, parts, strict=True))
+        split = tuple(n for axis, size in enumerate(shape) for n in (counts.get(axis, 1), size // counts.get(axis, 1)))
+        order = tuple(2 * axis + half for axis in order for half in (0, 1))
+        within = [2 * dim + 1 for dim in dims]
+        partial = self._reduce_once(
+            combine, viewed_expr(value, views.reshape, shape, shape=split), split, within, order
+        )
+        partial_shape = tuple(1 if axis in within else size for axis, size in enumerate(split))
+        total = self._reduce_once(combine, partial, partial_shape, [2 * axis for axis in leading], order).detail
+        return arrays.load(total._replace(strides=total.strides[1::2]))
 
     def _reduce_once(self, combine: str, value: Expr, shape: Shape, dims: Sequence[int], order: Shape) -> Expr:
         kept = tuple(1 if axis in dims else size for axis, size in enumerate(shape))
@@ -150,9 +156,18 @@ class Builder:
             corner[axis], sizes[axis] = starts[axis], inner[axis]
 
 
-def _partial_count(shape: Shape, dims: Sequence[int], axis: int) -> int:
-    """Into how many partial reductions to split `axis`: as many as leave each enough to do."""
-    count = prod(shape[dim] for dim in dims)
-    if prod(shape) < 8192:
-        return 1
-    return next(n for n in range(64, 0, -1) if shape[axis] % n == 0 and (count // n >= 16 or n == 1))
+def part_counts(sizes: Sequence[int], most: int, enough: int) -> list[int]:
+    """Into how many equal parts to cut each of a reduction's leading axes, for `most` parts at most.
+
+    The first is cut as finely as it can be, so that any share of it is whole parts; the next, only to reach `enough`.
+    """
+    counts: list[int] = []
+    for position, size in enumerate(sizes):
+        fits = [n for n in range(1, min(size, most // prod(counts), max(64, enough)) + 1) if size % n == 0] or [1]
+        if counts != list(sizes[:position]):
+            counts.append(1)
+        elif prod(counts) == 1:
+            counts.append(fits[-1])
+        else:
+            counts.append(next((n for n in fits if n * prod(counts) >= enough), fits[-1]))
+    return counts

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ranvier.compiler.cpu import arrays
 from ranvier.compiler.cpu.arrays import Access, Expr, load
 from ranvier.compiler.cpu.blocking import Problem, plan
-from ranvier.compiler.cpu.builder import Builder, viewed
+from ranvier.compiler.cpu.builder import Builder, part_counts, viewed
 from ranvier.compiler.cpu.kernels import tile as tiles
 from ranvier.compiler.cpu.kernels.elements import Store
 from ranvier.compiler.cpu.kernels.nest import Nest
@@ -61,10 +61,11 @@ def contract(
         row_stride=_row_stride(others[rank:]),
         reused=(invariant and builder.loop is not None) or right.array in builder.settled,
     )
-    parts = problem.partial_count(builder.threads) if divisible else 1
-    if parts > 1:
+    tiled = not column.left and problem.suits_tile()
+    parts = part_counts([axis.size for axis in depth], *problem.partial_limits(builder.threads, tiled))
+    if divisible and prod(parts) > 1:
         return _in_parts(builder, left, right, result, [*others, column], depth, parts)
-    if column.left or not problem.suits_tile():
+    if not tiled:
         return _as_reduction(builder, left, right, result, [*others, column], depth)
     blocking = plan(problem, builder.target, builder.threads)
     shape, (left_strides, right_strides, result_strides) = _columns([*others, column])
@@ -132,17 +133,23 @@ def _as_reduction(
 
 
 def _in_parts(
-    builder: Builder, left: Access, right: Access, result: Access, free: list[Free], depth: list[Depth], parts: int
+    builder: Builder,
+    left: Access,
+    right: Access,
+    result: Access,
+    free: list[Free],
+    depth: list[Depth],
+    parts: list[int],
 ) -> None:
     """A small result over a long depth: a partial product for each stretch of depth, then their sum."""
     shape, (_, _, result_strides) = _columns(free)
-    partial = builder.allocate((parts, *shape), result.dtype)
-    first = depth[0]._replace(size=depth[0].size // parts)
-    axes = [Free(parts, first.left * first.size, first.right * first.size, partial.strides[0])]
-    axes += [axis._replace(result=stride) for axis, stride in zip(free, partial.strides[1:], strict=True)]
-    contract(builder, left, right, partial, axes, [first, *depth[1:]], divisible=False)
-    store = Store(result._replace(strides=(0, *result_strides)), load(partial), "add")
-    nest = Nest(shape=(parts, *shape), stores=[store], serial=(True, *(False for _ in shape)))
+    partial = builder.allocate((*parts, *shape), result.dtype)
+    depth = [axis._replace(size=axis.size // count) for axis, count in zip(depth, parts, strict=True)]
+    axes = [Free(count, x.left * x.size, x.right * x.size, 0) for count, x in zip(parts, depth, strict=True)] + free
+    axes = [axis._replace(result=stride) for axis, stride in zip(axes, partial.strides, strict=True)]
+    contract(builder, left, right, partial, axes, depth, divisible=False)
+    store = Store(result._replace(strides=(*(0 for _ in parts), *result_strides)), load(partial), "add")
+    nest = Nest(shape=(*parts, *shape), stores=[store], serial=(True,) * len(parts) + (False,) * len(shape))
     nest.merge_axes()
     builder.add(nest)
 

@@ -325,9 +325,9 @@ class Function:
             wide = self.shuffle(value, value, [min(lane, value.lanes - 1) for lane in range(whole)])
             self.call(f"llvm.masked.store.{_suffix(value.dtype, whole)}.p0", wide, pointer, mask)
 
-    def prefetch(self, pointer: Value) -> None:
-        """Ask for a cache line. Any address will do."""
-        self.call("llvm.prefetch.p0", pointer, *(self.value(flag, int32) for flag in (0, 3, 1)))
+    def prefetch(self, pointer: Value, level: int = 1) -> None:
+        """Ask for a line to be brought to a cache. Any address will do."""
+        self.call("llvm.prefetch.p0", pointer, *(self.value(flag, int32) for flag in (0, 4 - level, 1)))
 
     def _mask(self, dtype: DType, lanes: int) -> tuple[int, Value | None]:
         """Without masks, LLVM moves an odd number of lanes in pieces of a power of two."""

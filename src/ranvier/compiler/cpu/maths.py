@@ -20,6 +20,8 @@ _ROUNDER = 1.5 * 2**23
 # ln 2 in two parts, the first so short that its product with an exponent is exact.
 _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
+# A minimax fit within ±ln 2 / 2, with a relative error of 1e-7.
+_EXP = (1.0, 0.999999705, 0.499991461, 0.166676401, 0.0418983908, 0.0082902295)
 
 
 def _from_c(name: str, *operands: Value) -> Value:
@@ -51,7 +53,7 @@ def exp(x: Value) -> Any:
     shifted = x * (1 / math.log(2)) + (_ROUNDER + 126)
     n = shifted - (_ROUNDER + 126)
     r = x - n * _LN2_HIGH - n * _LN2_LOW
-    series = formulas.polynomial(r, [2 / math.factorial(power) for power in range(8)])
+    series = formulas.polynomial(r, [2 * coefficient for coefficient in _EXP])
     return series * (shifted.convert("bitcast", int32) << 23).convert("bitcast", float32)
 
 
@@ -248,9 +250,9 @@ COSTS = {"div": 6, "sqrt": 8, "exp": 14, "log": 22, "tanh": 20, "erf": 22, "sigm
 COSTS |= {"pow": 400, "floor_divide": 100, "remainder": 100, "check_index": 8}
 
 
-def combine_lanes(x: Value, op: Callable[[Value, Value], Value]) -> Value:
-    """All lanes of `x` combined by `op`, pairwise."""
-    while x.lanes > 1:
+def combine_lanes(x: Value, op: Callable[[Value, Value], Value], until: int = 1) -> Value:
+    """The lanes of `x` combined by `op`, pairwise, until no more than `until` are left."""
+    while x.lanes > until:
         half = x.lanes // 2
         if x.lanes % 2:
             return op(combine_lanes(x.function.shuffle(x, x, range(2 * half)), op), x.lane(2 * half))

@@ -118,8 +118,10 @@ class _Writer:
         self.narrow = self._whole_tile(max(self.width, self.value_width))
         self.spare_rows = max(self.wide.rows, self.narrow.rows)
         self.pitch = _round_up(max(self.width, self.value_width), self.narrow.columns)
+        # The lanes of a pass along the scores; see `elements.interleaving`.
+        self.run = self.lanes * (4 if self.keys >= 16 * self.lanes else 2 if self.keys >= 4 * self.lanes else 1)
         # An odd number of cache lines, so that the rows of scores do not evict each other.
-        self.score_pitch = _round_up(_round_up(self.keys + self.spare_rows, self.wide.columns), 32) + 16
+        self.score_pitch = _round_up(_round_up(self.keys + self.spare_rows, self.wide.columns), max(32, self.run)) + 16
 
     def _whole_tile(self, columns: int) -> Tile:
         tile = tiles.choose_tile(self.code.target, self.dtype, self.kernel.block, columns, 12)
@@ -162,36 +164,37 @@ class _Writer:
         self._copy_in(values, kernel.v, 0, self.keys, self.value_width)
         with self._blocks(share, keys) as (first, rows, seen, _, scores):
             factors = self._exponentiate(scores, first, rows, seen)
-            with f.loop(0, rows) as row, f.loop(0, seen, self.lanes) as column:
-                at = self._at(scores, row, column)
-                weights = f.load(at, self.dtype, self.lanes) * f.load(factors + row * self.size, self.dtype)
-                f.store(self._dropped(weights, first + row, column), at)
+            if kernel.key is not None:
+                with f.loop(0, rows) as row, f.loop(0, seen, self.run) as column:
+                    at = self._at(scores, row, column)
+                    f.store(self._dropped(f.load(at, self.dtype, self.run), first + row, column), at)
             self._multiply(result, scores, values, self.narrow, rows, self.value_width, seen)
-            self._copy_out(kernel.results[0], result, first, rows, self.value_width)
+            self._copy_out(kernel.results[0], result, first, rows, self.value_width, factors)
 
     def _backward(self, keys: _Matrix, gradient: Access) -> None:
-        f, kernel, lanes = self.f, self.kernel, self.lanes
+        f, kernel, lanes = self.f, self.kernel, self.run
         values = self._packed(kernel.v, self.value_width)
         plain_keys, dk, dv = (self._matrix(self.keys, self.pitch) for _ in range(3))
         upstream, dq = (self._matrix(kernel.block, self.pitch) for _ in range(2))
         dscores = self._matrix(kernel.block, self.score_pitch)
         self._copy_in(plain_keys, kernel.k, 0, self.keys, self.width, lambda new, _: new * kernel.scale)
-        with f.loop(0, self.keys * self.pitch, lanes) as i:
+        with f.loop(0, self.keys * self.pitch, self.lanes) as i:
             for total in (dk, dv):
-                f.store(f.value(0, self.dtype, lanes), total.start + i * self.size)
+                f.store(f.value(0, self.dtype, self.lanes), total.start + i * self.size)
         with self._blocks(0, keys) as (first, rows, seen, queries, scores):
             # The keys' gradients are made in whole tiles of keys, so the weights must be zero that far.
             covered = _round_up(seen, self.narrow.rows)
             factors = self._exponentiate(scores, first, rows, covered)
             self._copy_in(upstream, gradient, first, rows, self.value_width)
             self._multiply(dscores, upstream, values, self.wide, rows, seen, self.value_width)
+            self._hide(dscores, first, rows, covered, 0.0)
             with f.loop(0, rows) as row:
                 factor, mean = f.load(factors + row * self.size, self.dtype), Variable(f.value(0, self.dtype, lanes))
                 with f.loop(0, covered, lanes) as column:
                     at = self._at(dscores, row, column)
-                    dweights = f.where(self._visible(first + row, column), f.load(at, self.dtype, lanes), 0.0)
-                    dweights = self._dropped(dweights, first + row, column)
-                    f.store(dweights, at)
+                    dweights = self._dropped(f.load(at, self.dtype, lanes), first + row, column)
+                    if kernel.key is not None:
+                        f.store(dweights, at)
                     weights = f.load(self._at(scores, row, column), self.dtype, lanes)
                     mean.set(f.intrinsic("fmuladd", weights, dweights, mean.get()))
                 centre = maths.combine_lanes(mean.get(), maths.OPERATIONS["add"]) * factor
@@ -208,26 +211,30 @@ class _Writer:
         self._copy_out(kernel.results[2], dv, 0, self.keys, self.value_width)
 
     def _positions(self, column: Index) -> Any:
-        return maths.cast(self.f.value(column, int64), int32) + self.f.constants(range(self.lanes), int32)
+        return maths.cast(self.f.value(column, int64), int32) + self.f.constants(range(self.run), int32)
 
-    def _visible(self, query: Index, column: Index) -> Any:
-        limit = self.f.lesser(query + 1, self.keys) if self.kernel.causal else self.keys
-        return self._positions(column) < maths.cast(self.f.value(limit, int64), int32)
+    def _hide(self, scores: _Matrix, first: Index, rows: Index, columns: Index, value: float) -> None:
+        """Put `value` where a query sees no key, as far as a pass over `columns` goes."""
+        f = self.f
+        with f.loop(0, rows) as row:
+            limit = f.lesser(first + row + 1, self.keys) if self.kernel.causal else self.keys
+            with f.loop(limit // self.run * self.run, columns, self.run) as column:
+                at = self._at(scores, row, column)
+                visible = self._positions(column) < maths.cast(f.value(limit, int64), int32)
+                f.store(f.where(visible, f.load(at, self.dtype, self.run), value), at)
 
     def _exponentiate(self, scores: _Matrix, first: Index, rows: Index, columns: Index) -> Value:
         """Replace scores by exp(score - the row's largest), or 0 if hidden. Returns where each row's 1 / sum lies.
 
         Each pass covers all rows, so that the processor can overlap one row's slow ending with the next.
         """
-        f, lanes = self.f, self.lanes
+        f, lanes = self.f, self.run
         factors = self.code.reserve(Buffer(self.kernel.block, self.dtype))
+        self._hide(scores, first, rows, columns, -math.inf)
         with f.loop(0, rows) as row:
             largest = Variable(f.value(-math.inf, self.dtype, lanes))
             with f.loop(0, columns, lanes) as column:
-                at = self._at(scores, row, column)
-                score = f.where(self._visible(first + row, column), f.load(at, self.dtype, lanes), -math.inf)
-                f.store(score, at)
-                largest.set(f.greater(score, largest.get()))
+                largest.set(f.greater(f.load(self._at(scores, row, column), self.dtype, lanes), largest.get()))
             top = maths.combine_lanes(largest.get(), f.greater)
             f.store(f.where(top.equals(-math.inf), 0.0, top), factors + row * self.size)
         with f.loop(0, rows) as row:
@@ -279,9 +286,14 @@ class _Writer:
 
         self._rows(first, rows, width, copy)
 
-    def _copy_out(self, destination: Access, matrix: _Matrix, first: Index, rows: Index, width: int) -> None:
+    def _copy_out(
+        self, destination: Access, matrix: _Matrix, first: Index, rows: Index, width: int, factors: Value | None = None
+    ) -> None:
         def copy(lanes: Lanes, row: Index, column: Index) -> None:
-            lanes.write(destination, self.f.load(self._at(matrix, row, column), self.dtype, lanes.count))
+            value = self.f.load(self._at(matrix, row, column), self.dtype, lanes.count)
+            lanes.write(
+                destination, value if factors is None else value * self.f.load(factors + row * self.size, self.dtype)
+            )
 
         self._rows(first, rows, width, copy)
 

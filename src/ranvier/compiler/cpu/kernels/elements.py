@@ -72,6 +72,27 @@ class StoringKernel(Kernel):
         raise NotImplementedError
 
 
+def interleaving(values: Sequence[Expr], strides: Sequence[Shape], vectors: int, reduces: bool = False) -> int:
+    """How many vectors to work on as one, of `vectors` in all.
+
+    LLVM interleaves their instructions, which hides the long chains of a reduction or an exponential better than the
+    processor can by looking ahead. It also multiplies the code, so small work goes without.
+    """
+    if any(s[-1] not in (0, 1) for s in strides) or (vectors < 256 and not reduces):
+        return 1
+    return 4 if reduces and arrays.cost(values) + len(strides) <= 30 else 2
+
+
+def vector_pieces(start: int, stop: int, lanes: int, widest: int) -> list[tuple[int, int]]:
+    """Starts and lengths that cover a range: powers of two from `widest` down to `lanes`, then what is left."""
+    pieces = []
+    while start < stop:
+        length = min(widest, 1 << (stop - start).bit_length() - 1) if stop - start >= lanes else stop - start
+        pieces.append((start, length))
+        start += length
+    return pieces
+
+
 class Lanes:
     """Evaluates expressions for `count` neighbours along the last axis, from `coordinates`.
 
@@ -89,6 +110,11 @@ class Lanes:
             special = getattr(self, "_" + expr.op, None) if expr.op != "accumulator" else lambda _: self._accumulator
             self._known[expr] = special(expr, *operands) if special else maths.OPERATIONS[expr.op](*operands)
         return self._known[expr]
+
+    def with_accumulator(self, accumulator: Value, expr: Expr) -> Value:
+        """The value of an operation that has the accumulator as one of its operands."""
+        operands = [accumulator if x.op == "accumulator" else self.value(x) for x in expr.operands]
+        return maths.OPERATIONS[expr.op](*operands)  # type: ignore[no-any-return]
 
     def run(self, stores: Sequence[Store]) -> None:
         """Evaluate all, then store all: a store may overwrite what another's value reads."""

@@ -12,7 +12,7 @@ from ranvier.compiler.cpu import arrays, maths
 from ranvier.compiler.cpu.arrays import Access, Expr
 from ranvier.compiler.cpu.coordinates import unravel
 from ranvier.compiler.cpu.kernels.base import CACHE_LINE, Code, Division, Use
-from ranvier.compiler.cpu.kernels.elements import Axis, Lanes, Store, StoringKernel
+from ranvier.compiler.cpu.kernels.elements import Axis, Lanes, Store, StoringKernel, interleaving, vector_pieces
 from ranvier.compiler.cpu.language import Index, Variable
 from ranvier.compiler.cpu.target import Target
 from ranvier.core import dtypes
@@ -91,6 +91,8 @@ class Nest(StoringKernel):
                     at[axis] = loops.enter_context(f.loop(0, self.shape[axis]))
             if self.serial[last]:
                 self._emit_along(code, at)
+            elif self._goes_by_rows(code.target):
+                self._emit_by_rows(code, at, divided == [last])
             else:
                 self._sweep(code, divided == [last], lambda pieces: self._emit_across(code, at, pieces))
 
@@ -101,38 +103,62 @@ class Nest(StoringKernel):
             inner = zip(at[:-1], self.shape, self.serial, strict=False)
             yield [loops.enter_context(code.f.loop(0, size)) if serial else index for index, size, serial in inner]
 
-    def _unroll(self, target: Target) -> int:
-        """Several vectors at once hide the latency of a reduction and the loop's overhead, if the body is short."""
-        weight = arrays.cost(self.values()) + len(self.all_strides())
-        if any(strides[-1] not in (0, 1) for strides in self.all_strides()):
-            return 1
-        if any(self.serial):
-            return 4 if weight <= 12 else 2 if weight <= 30 else 1
-        return 2 if weight <= 8 and prod(self.shape) >= 4096 else 1
-
-    def _pieces(self, target: Target) -> tuple[int, list[tuple[int, int]], list[tuple[int, int]]]:
-        """How much of the last axis whole blocks cover, one block's pieces, and the pieces of what is left."""
+    def _pieces(self, target: Target) -> tuple[int, int, list[tuple[int, int]]]:
+        """The lanes of one round of the loop along the last axis, how much of it those cover, and the pieces left."""
         lanes, size = self._lanes(target), self.shape[-1]
-        block = lanes * self._unroll(target)
-        covered = size // block * block
-        whole = [(start, lanes) for start in range(0, block, lanes)]
-        return covered, whole, [(start, min(lanes, size - start)) for start in range(covered, size, lanes)]
+        width = lanes * interleaving(self.values(), self.all_strides(), prod(self.shape) // lanes, any(self.serial))
+        if self._fits_registers(target):
+            return width, 0, vector_pieces(0, size, lanes, width)
+        covered = size // width * width
+        return width, covered, vector_pieces(covered, size, lanes, width)
+
+    def _fits_registers(self, target: Target) -> bool:
+        """Whether a reduction across rows can hold the totals of a whole row."""
+        totals = sum(store.combine is not None for store in self.stores) * -(-self.shape[-1] // self._lanes(target))
+        return (
+            any(self.serial)
+            and not self.serial[-1]
+            and totals <= target.registers // 2
+            and arrays.cost(self.values()) * totals < 120
+        )
 
     def _sweep(self, code: Code, divided: bool, body: Callable[[Sequence[Piece]], None]) -> None:
         """Call `body` on pieces that cover the last axis or, if that is `divided`, this chunk's range of it."""
-        covered, whole, rest = self._pieces(code.target)
-        block = len(whole) * whole[0][1]
+        width, covered, rest = self._pieces(code.target)
         ranged = divided and code.span.only is None
-        begin, end = (code.begin, code.end - (code.end - code.begin) % block) if ranged else (0, covered)
+        begin, end = (code.begin, code.end - (code.end - code.begin) % width) if ranged else (0, covered)
         if ranged or covered:
-            with code.f.loop(begin, end, block) as start:
-                body([(start + offset, lanes) for offset, lanes in whole])
+            with code.f.loop(begin, end, width) as start:
+                body([(start, width)])
         if not ranged and rest:
             body(rest)
-        if ranged and code.span.multiple % block:
-            lanes = min(code.span.multiple & -code.span.multiple, whole[0][1])
+        if ranged and code.span.multiple % width:
+            lanes = min(code.span.multiple & -code.span.multiple, self._lanes(code.target))
             with code.f.loop(end, code.end, lanes) as start:
                 body([(start, lanes)])
+
+    def _goes_by_rows(self, target: Target) -> bool:
+        """Whether to reduce across rows into memory, a row at a time, rather than walk down narrow columns."""
+        longest = max((size for size, serial in zip(self.shape, self.serial, strict=True) if serial), default=0)
+        return longest > 7 and not self._fits_registers(target)  # a window's few rows stay in cache either way
+
+    def _emit_by_rows(self, code: Code, at: list[Index], divided: bool) -> None:
+        totals = [store for store in self.stores if store.combine]
+        starts = [
+            Store(s.access, arrays.constant(neutral(str(s.combine), s.value.dtype), s.value.dtype)) for s in totals
+        ]
+        stores = [Store(s.access, _combination(s, arrays.load(s.access))) if s.combine else s for s in self.stores]
+
+        def sweep(outer: list[Index], work: list[Store]) -> None:
+            def body(pieces: Sequence[Piece]) -> None:
+                for start, lanes in pieces:
+                    Lanes(code, [*outer, start], lanes).run(work)
+
+            self._sweep(code, divided, body)
+
+        sweep(at[:-1], starts)
+        with self._serial_loops(code, at) as inner:
+            sweep(inner, stores)
 
     def _start(self, code: Code, lanes: int) -> dict[Store, Variable]:
         starts = {s: neutral(s.combine, s.value.dtype) for s in self.stores if s.combine}
@@ -140,10 +166,7 @@ class Nest(StoringKernel):
 
     def _visit(self, lanes: Lanes, totals: dict[Store, Variable]) -> None:
         for store, total in totals.items():
-            if store.combine == "add" and store.value.op == "mul" and store.value.dtype.is_floating_point:
-                total.set(lanes.f.intrinsic("fmuladd", *map(lanes.value, store.value.operands), total.get()))
-            else:
-                total.set(maths.OPERATIONS[str(store.combine)](total.get(), lanes.value(store.value)))
+            total.set(lanes.with_accumulator(total.get(), _combination(store, Expr("accumulator", store.value.dtype))))
         lanes.run([store for store in self.stores if not store.combine])
 
     def _emit_across(self, code: Code, at: list[Index], pieces: Sequence[Piece]) -> None:
@@ -158,22 +181,29 @@ class Nest(StoringKernel):
 
     def _emit_along(self, code: Code, at: list[Index]) -> None:
         """The lanes share one result, and are combined at the end."""
-        covered, whole, rest = self._pieces(code.target)
-        kinds = [(i, lanes) for pieces in (whole * bool(covered), rest) for i, (_, lanes) in enumerate(pieces)]
-        totals = {kind: self._start(code, kind[1]) for kind in dict.fromkeys(kinds)}
+        width, covered, rest = self._pieces(code.target)
+        totals = {lanes: self._start(code, lanes) for lanes in [width] * bool(covered) + [n for _, n in rest]}
         with self._serial_loops(code, at) as inner:
 
             def body(pieces: Sequence[Piece]) -> None:
-                for i, (start, lanes) in enumerate(pieces):
-                    self._visit(Lanes(code, [*inner, start], lanes), totals[i, lanes])
+                for start, lanes in pieces:
+                    self._visit(Lanes(code, [*inner, start], lanes), totals[lanes])
 
             self._sweep(code, False, body)
         for store in self.stores:
             if store.combine:
                 op = maths.OPERATIONS[store.combine]
-                widths = dict.fromkeys(lanes for _, lanes in totals)
-                sums = [reduce(op, [t[store].get() for (_, n), t in totals.items() if n == width]) for width in widths]
+                sums = [maths.combine_lanes(t[store].get(), op, self._lanes(code.target)) for t in totals.values()]
+                whole = [x for x in sums if x.lanes == sums[0].lanes]
+                sums = [reduce(op, whole), *sums[len(whole) :]]
                 Lanes(code, at, 1).write(store.access, reduce(op, [maths.combine_lanes(x, op) for x in sums]))
+
+
+def _combination(store: Store, total: Expr) -> Expr:
+    """The total with one more of the store's values."""
+    if store.combine == "add" and store.value.op == "mul" and total.dtype.is_floating_point:
+        return Expr("multiply_add", total.dtype, [*store.value.operands, total])
+    return Expr(str(store.combine), total.dtype, [total, store.value])
 
 
 @dataclass(eq=False, kw_only=True)
@@ -200,6 +230,9 @@ class Scatter(Nest):
         order = sorted(range(len(self.shape)), key=lambda axis: axis in free)
         self.rearrange([Axis(self.shape[axis], axis) for axis in order] + [Axis(1, 0, 0)] * (not free))
         self.serial = (*self.serial[:-1], False)
+
+    def _goes_by_rows(self, target: Target) -> bool:
+        return False
 
     def _start(self, code: Code, lanes: int) -> dict[Store, Variable]:
         return {}

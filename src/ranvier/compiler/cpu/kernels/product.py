@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from math import prod
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ranvier.compiler.cpu import arrays
 from ranvier.compiler.cpu.arrays import Access, Buffer
@@ -15,9 +16,9 @@ from ranvier.compiler.cpu.coordinates import Sum, advanced, dot, unravel
 from ranvier.compiler.cpu.kernels import packing
 from ranvier.compiler.cpu.kernels import tile as tiles
 from ranvier.compiler.cpu.kernels.base import CACHE_LINE, Code, Division, Use
-from ranvier.compiler.cpu.kernels.elements import Axis, Lanes, StoringKernel
+from ranvier.compiler.cpu.kernels.elements import Axis, Lanes, StoringKernel, interleaving, vector_pieces
 from ranvier.compiler.cpu.kernels.tile import Depth, Tile
-from ranvier.compiler.cpu.language import Index, Value, Variable, type_name
+from ranvier.compiler.cpu.language import Index, Value, Variable
 from ranvier.compiler.cpu.target import Target
 from ranvier.core.shapes import Shape
 
@@ -148,6 +149,18 @@ class _Writer:
 
         if self.packing == "here":
             self.packed = code.reserve(Buffer(prod(self.block_sizes) * self.cell_columns, self.dtype))
+        # Short work runs straight from the registers, if the rows that a last tile repeats may be stored twice. The
+        # rest waits in a strip until a whole row of tiles is done, and then streams along each row.
+        in_place = any(store.access.array.replaces for store in product.stores)
+        repeatable = not self.left_rows and not in_place
+        # An optimizer's roots and divisions are better done tile by tile, beside the next tile's long multiplying.
+        self.by_tile = in_place and depth >= 128
+        self.widest = self.tile.lanes * interleaving(
+            product.values(), StoringKernel.all_strides(product), prod(product.shape) // self.tile.lanes
+        )
+        self.strip: Any = None
+        if self.by_tile or not (self.aligned or repeatable) or arrays.cost(product.values()) + len(product.stores) > 5:
+            self.strip = code.reserve(Buffer(self.tile.rows * (self.cell_columns + CACHE_LINE), self.dtype))
         if prod(self.block_counts) > 1:
             self.partial = code.reserve(Buffer(self.cell_rows * self.cell_columns, self.dtype))
 
@@ -185,7 +198,6 @@ class _Writer:
     def _cell(self, batch: list[Index], rows: tuple[Index, Index], columns: tuple[Index, Index]) -> None:
         f, product, tile, size = self.f, self.product, self.tile, self.dtype.itemsize
         first, last = columns
-        whole = self.columns // tile.columns * tile.columns
         with self._depth_blocks() as (block, starts, depth):
             outer = product.depth[: len(starts)]
             left_start = dot(starts, [axis.left * size for axis in outer])
@@ -200,19 +212,22 @@ class _Writer:
                 right, origin, pitch = self.packed, first, prod(self.block_sizes) * size
             with self._row_tiles(batch, rows, left_start, depth) as (row, lefts, depth):
 
-                def panel(column: Index, widths: list[int]) -> None:
+                def panel(column: Index, width: int) -> None:
                     saved = ((row.first - rows[0]) * self.cell_columns + (column - first) * tile.rows) * size
-                    with f.when(block >= prod(self.block_counts) - 1, hoist=True):
-                        self._prefetch(row, column, sum(widths))
+                    with f.when(final, hoist=True):
+                        self._prefetch(row, column, width)
+                    widths = tile.widths(width)
                     with self._sums(block, saved, lefts, right + (column - origin) * pitch, depth, widths) as sums:
-                        self._finish(sums, row, column, widths)
+                        self._finish(sums, row, column, column if self.by_tile else first, widths)
+                        if self.by_tile:
+                            with self._strip_rows(row) as i:
+                                self._finish_run(row, i, column, column, width)
 
-                if whole:
-                    with f.loop(first, f.lesser(last, whole), tile.columns) as column:
-                        panel(column, tile.widths(tile.columns))
-                if whole < self.columns:
-                    with f.when(last > whole, hoist=True):
-                        panel(whole, tile.widths(self.columns - whole))
+                final = block >= prod(self.block_counts) - 1
+                self._panels(first, last, panel)
+                if self.strip is not None and not self.by_tile:
+                    with f.when(final, hoist=True), self._strip_rows(row) as i:
+                        self._panels(first, last, partial(self._finish_run, row, i, first), self.widest)
 
     @contextmanager
     def _row_tiles(
@@ -274,7 +289,7 @@ class _Writer:
             for access in places.values():
                 start = self.code.address(access, [*self._row(rows, i), column])
                 for line in range(CACHE_LINE - 4, width * access.dtype.itemsize + CACHE_LINE - 4, CACHE_LINE):
-                    self.f.prefetch(start + line)
+                    self.f.prefetch(start + line, 1 if self.strip is None else 2)
 
     @contextmanager
     def _sums(
@@ -307,23 +322,39 @@ class _Writer:
         step = self.tile.lanes * self.dtype.itemsize
         return [[memory + (i * vectors + j) * step for j in range(vectors)] for i in range(self.tile.rows)]
 
-    def _finish(self, sums: list[list[Value]], rows: _Rows, column: Index, widths: list[int]) -> None:
-        f, product, tile = self.f, self.product, self.tile
-
-        def store_row(i: Index, vectors: Sequence[Value]) -> None:
+    def _finish(self, sums: list[list[Value]], rows: _Rows, column: Index, first: Index, widths: list[int]) -> None:
+        for i, vectors in enumerate(sums):
             for j, (vector, width) in enumerate(zip(vectors, widths, strict=True)):
-                at = [*self._row(rows, i), Sum(((column, 1), (j, tile.lanes)))]
-                Lanes(self.code, at, width, tiles.narrow(vector, width)).run(product.stores)
+                at = Sum(((column, 1), (j, self.tile.lanes)))
+                if self.strip is None:
+                    Lanes(self.code, [*self._row(rows, i), at], width, tiles.narrow(vector, width)).run(
+                        self.product.stores
+                    )
+                else:
+                    self.f.store(vector, self._in_strip(i, at, first))
 
-        # Short work runs straight from the registers, if the rows that a last tile repeats may be stored twice.
-        repeatable = not self.left_rows and not any(store.access.array.replaces for store in product.stores)
-        if (self.aligned or repeatable) and arrays.cost(product.values()) + len(product.stores) <= 5:
-            for i, vectors in enumerate(sums):
-                store_row(i, vectors)
-            return
-        memory = f.stack(f"[{tile.rows * len(widths)} x {type_name(self.dtype, tile.lanes)}]")
-        tiles.spill(sums, self._places(memory, len(widths)))
-        step = tile.lanes * self.dtype.itemsize
-        with f.loop(*((0, tile.rows) if self.aligned else (rows.first - rows.top, rows.stop - rows.top))) as i:
-            start = memory + i * (len(widths) * step)
-            store_row(i, [f.load(start + j * step, self.dtype, tile.lanes) for j in range(len(widths))])
+    def _in_strip(self, i: Index, column: Sum, first: Index) -> Value:
+        size = self.dtype.itemsize
+        pitch = self.cell_columns * size | CACHE_LINE
+        return self.strip + dot([i, column, first], [pitch, size, -size])  # type: ignore[no-any-return]
+
+    def _strip_rows(self, rows: _Rows) -> AbstractContextManager[Index]:
+        return self.f.loop(*((0, self.tile.rows) if self.aligned else (rows.first - rows.top, rows.stop - rows.top)))
+
+    def _finish_run(self, rows: _Rows, i: Index, first: Index, column: Index, width: int) -> None:
+        """The stores for `width` columns of row i of the strip, which starts at column `first`."""
+        for start, lanes in vector_pieces(0, width, self.tile.lanes, self.widest):
+            at = Sum(((column, 1), (start, 1)))
+            sums = self.f.load(self._in_strip(i, at, first), self.dtype, lanes)
+            Lanes(self.code, [*self._row(rows, i), at], lanes, sums).run(self.product.stores)
+
+    def _panels(self, first: Index, last: Index, body: Callable[[Index, int], None], step: int = 0) -> None:
+        """Call `body` with the first column and the width of each panel, or of each `step` if those fill panels."""
+        step = step if step and self.tile.columns % step == 0 else self.tile.columns
+        whole = self.columns // step * step
+        if whole:
+            with self.f.loop(first, self.f.lesser(last, whole), step) as column:
+                body(column, step)
+        if whole < self.columns:
+            with self.f.when(last > whole, hoist=True):
+                body(whole, self.columns - whole)
