@@ -50,16 +50,17 @@ def _machine(target: Target) -> Any:
 def object_code(text: str, target: Target, assembly: bool = False) -> Any:
     """The module `text` as the bytes of an object file, or as assembly text."""
     machine = _machine(target)
-    module = llvm.parse_assembly(text, llvm.create_context())
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    # The kernel language has already vectorised, hoisted and shared; more passes would only cost time.
-    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=0))
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(module, builder)
-    return machine.emit_assembly(module) if assembly else machine.emit_object(module)
+    # A context of its own gives all memory back. The module must be closed before it, so neither is left to `gc`.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        # The kernel language has already vectorised, hoisted and shared; more passes would only cost time.
+        options = llvm.create_pipeline_tuning_options(speed_level=0)
+        with llvm.create_pass_builder(machine, options) as builder, llvm.create_new_module_pass_manager() as passes:
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+            passes.run(module, builder)
+        return machine.emit_assembly(module) if assembly else machine.emit_object(module)
 
 
 class Library:
@@ -67,7 +68,7 @@ class Library:
 
     def __init__(self, code: bytes, target: Target) -> None:
         machine = _machine(target)
-        empty = llvm.parse_assembly("", llvm.create_context())
+        empty = llvm.parse_assembly("")
         empty.triple = machine.triple
         self._engine = llvm.create_mcjit_compiler(empty, machine)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
