@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from ranvier.core import Tensor, trees
+from ranvier.core.dispatch import wrap
 from ranvier.core.generator import default_generator
 from ranvier.core.ops.creation import from_numpy
+from ranvier.core.storage import assign
 from ranvier.errors import InputError
 from ranvier.training.sources import Arrays, Batch, Rows, Source
 
@@ -48,10 +50,10 @@ class Order:
         if self.sampler is not None:
             with seeded(self.seed, epoch, 1):
                 return list(islice(cycle(self.sampler), self.steps * self.accumulate))
-        rows = np.random.default_rng([self.seed, epoch, 1]).permutation(self.count) if self.shuffle else None
-        return np.resize(
-            np.arange(self.count) if rows is None else rows, (self.steps * self.accumulate, self.batch_size)
-        )
+        rows = np.arange(self.count, dtype=np.int64)
+        if self.shuffle:
+            np.random.default_rng([self.seed, epoch, 1]).shuffle(rows)
+        return np.resize(rows, (self.steps * self.accumulate, self.batch_size))
 
     def onwards(self, step: int) -> Iterator[Rows]:
         """The rows of each batch from a step of the run on, without end."""
@@ -88,9 +90,9 @@ class Resident:
         """The arguments of the program for each batch of `step`. They serve the rest of its epoch as well."""
         epoch, done = divmod(step, self.order.steps)
         if self._loaded != (self.order.seed, epoch):
-            self._table.copy_(from_numpy(self.order.batches(epoch)))
+            assign(self._table, wrap(self.order.batches(epoch)))
             self._loaded = self.order.seed, epoch
-        self._cursor.fill_(done * self.order.accumulate)
+        assign(self._cursor, wrap(np.array([done * self.order.accumulate], np.int64)))
         return [()] * self.order.accumulate
 
     def close(self) -> None:

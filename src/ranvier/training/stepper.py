@@ -11,11 +11,12 @@ import numpy as np
 
 from ranvier import compiler
 from ranvier.core import Tensor
-from ranvier.core.dispatch import array_of, is_tensor
+from ranvier.core.dispatch import array_of, is_tensor, wrap
 from ranvier.core.errors import ShapeError
 from ranvier.core.modes import enable_grad, no_grad
 from ranvier.core.ops.creation import from_numpy, zeros_like
 from ranvier.core.ops.joining import stack
+from ranvier.core.storage import assign
 from ranvier.errors import InputError
 from ranvier.nn import Module
 from ranvier.nn.utils import clip_grad_norm_
@@ -77,8 +78,8 @@ class Stepper:
         plan[:count, 0] = factors
         if self.recipe.average:  # early on the average forgets faster, lest the random start linger in it
             plan[:count, 1] = np.maximum(1 - self.recipe.average, 9 / (9 + np.arange(first, first + count)))
-        self._plan.copy_(from_numpy(plan))
-        self._tick.zero_()
+        assign(self._plan, wrap(plan))
+        assign(self._tick, wrap(np.zeros(1, np.int64)))
         learn: Any
         learn, *update = self._eager if eager else self._programs
         if self.compile and not (eager or update):
