@@ -41,13 +41,21 @@ def add_workloads(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("workloads", nargs="*", type=workload, help=f"any of {', '.join(WORKLOADS)} (default: all)")
 
 
+def add_seconds(parser: argparse.ArgumentParser, default: float) -> None:
+    parser.add_argument("-s", "--seconds", type=float, default=default, help="for each timing (default: %(default)s)")
+
+
+def add_profile(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--profile", action="store_true", help="also print the time of each of Ranvier's kernels")
+
+
 def add_options(parser: argparse.ArgumentParser, seconds: float) -> None:
     installed = [name for name in CONTESTANTS if importlib.util.find_spec(name.partition(".")[0])]
     add = parser.add_argument
     add("-c", "--contestants", type=some_of(installed), default=installed, help=f"some of {','.join(installed)}")
-    add("-s", "--seconds", type=float, default=seconds, help="how long each is timed (default: %(default)s)")
+    add_seconds(parser, seconds)
+    add_profile(parser)
     add("--peak", type=float, help="the processor's GFLOP/s, in place of measuring it")
-    add("--profile", action="store_true", help="also print the time of each of Ranvier's kernels")
     add("--peers", type=Path, metavar="FILE", help="while tuning: keep the peers' figures here, and reuse them")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from benchmarks import networks
 from benchmarks.workloads import BETAS, DECAY, EPSILON, RATE, Array, Workload
 
+Weights = Mapping[str, Array]
 # A function that takes one step on a batch and returns the loss, and the batches to call it with.
 Prepared = tuple[Callable[..., Any], list[Any]]
 
@@ -19,16 +20,21 @@ def initial_weights(workload: Workload) -> dict[str, Array]:
     import ranvier
 
     ranvier.manual_seed(0)
-    return {name: value.numpy() for name, value in networks.build(ranvier, workload).state_dict().items()}
+    # Running statistics of 0 and 1 would hide a mistake in the inference of a batch normalisation.
+    return {
+        name: (value + ranvier.rand_like(value) / 4 if ".running_" in name else value).numpy()
+        for name, value in networks.build(ranvier, workload).state_dict().items()
+    }
 
 
-def _network(library: ModuleType, workload: Workload, weights: dict[str, Array]) -> Any:
+def network(library: ModuleType, workload: Workload, weights: Weights) -> Any:
     model = networks.build(library, workload)
-    model.load_state_dict({name: library.tensor(array) for name, array in weights.items()})
+    for name, value in model.state_dict().items():
+        value.copy_(library.from_numpy(weights[name]))
     return model
 
 
-def _loss(library: ModuleType, model: Any) -> Callable[..., Any]:
+def objective(library: ModuleType, model: Any) -> Callable[..., Any]:
     cross_entropy = library.nn.functional.cross_entropy
 
     def loss(x: Any, y: Any) -> Any:
@@ -38,12 +44,14 @@ def _loss(library: ModuleType, model: Any) -> Callable[..., Any]:
     return loss
 
 
-def _step(library: ModuleType, model: Any, objective: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    optimizer = library.optim.AdamW(model.parameters(), RATE, BETAS, EPSILON, DECAY, **options)
+def _adamw(library: ModuleType, model: Any, **options: Any) -> Any:
+    return library.optim.AdamW(model.parameters(), RATE, BETAS, EPSILON, DECAY, **options)
 
+
+def training_step(optimizer: Any, loss_of: Callable[..., Any]) -> Callable[..., Any]:
     def step(x: Any, y: Any) -> Any:
         optimizer.zero_grad()
-        loss = objective(x, y)
+        loss = loss_of(x, y)
         loss.backward()
         optimizer.step()
         return loss
@@ -51,34 +59,34 @@ def _step(library: ModuleType, model: Any, objective: Callable[..., Any], **opti
     return step
 
 
-def _ranvier(workload: Workload, weights: dict[str, Array]) -> Prepared:
+def _ranvier(workload: Workload, weights: Weights) -> Prepared:
     import ranvier
 
-    model = _network(ranvier, workload, weights)
-    step = ranvier.compile(_step(ranvier, model, _loss(ranvier, model)))
+    model = network(ranvier, workload, weights)
+    step = ranvier.compile(training_step(_adamw(ranvier, model), objective(ranvier, model)))
     return step, [(ranvier.tensor(x), ranvier.tensor(y)) for x, y in workload.batches()]
 
 
-def _torch(workload: Workload, weights: dict[str, Array], compiled: bool = False) -> Prepared:
+def _torch(workload: Workload, weights: Weights, compiled: bool = False) -> Prepared:
     import torch
 
     torch.set_flush_denormal(True)
-    model = _network(torch, workload, weights)
+    model = network(torch, workload, weights)
     batches = [(torch.tensor(x), torch.tensor(y)) for x, y in workload.batches()]
     if len(workload.example) == 3:
         model = model.to(memory_format=torch.channels_last)
         batches = [(x.to(memory_format=torch.channels_last), y) for x, y in batches]
-    objective = _loss(torch, model)
-    return _step(torch, model, torch.compile(objective, dynamic=False) if compiled else objective, fused=True), batches
+    loss = torch.compile(objective(torch, model), dynamic=False) if compiled else objective(torch, model)
+    return training_step(_adamw(torch, model, fused=True), loss), batches
 
 
-def _jax(workload: Workload, weights: dict[str, Array]) -> Prepared:
+def _jax(workload: Workload, weights: Weights) -> Prepared:
     from benchmarks import jax_step
 
     return jax_step.prepare(workload, weights)
 
 
-CONTESTANTS: dict[str, Callable[[Workload, dict[str, Array]], Prepared]] = {
+CONTESTANTS: dict[str, Callable[[Workload, Weights], Prepared]] = {
     "ranvier": _ranvier,
     "torch": _torch,
     "torch.compile": partial(_torch, compiled=True),

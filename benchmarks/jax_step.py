@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import product
 from typing import Any
@@ -15,7 +15,7 @@ from benchmarks.workloads import BETAS, DECAY, EPSILON, RATE, Array, Workload
 Weights = dict[str, Any]
 
 
-def prepare(workload: Workload, weights: dict[str, Array]) -> tuple[Callable[..., Any], list[Any]]:
+def prepare(workload: Workload, weights: Mapping[str, Array]) -> tuple[Callable[..., Any], list[Any]]:
     """A function that takes one step on a batch and returns the loss, and the batches to call it with."""
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # handing a step to another thread only costs time
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -1,7 +1,8 @@
-"""One contestant on one workload, in a process of its own."""
+"""Taking a measurement in a process of its own."""
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
 import platform
@@ -11,15 +12,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from benchmarks.contestants import CONTESTANTS, initial_weights
+from benchmarks.contestants import CONTESTANTS, Weights, initial_weights
 from benchmarks.workloads import Workload
 
 COMPARED_STEPS = 4
@@ -44,6 +46,17 @@ def stage(workload: Workload) -> Iterator[Path]:
         yield folder
 
 
+def staged(folder: str) -> tuple[Workload, Weights]:
+    """What `stage` wrote. Each weight is read when it is asked for, so that no second copy adds to the peak memory."""
+    fields = json.loads(Path(folder, "workload.json").read_text())
+    return Workload(**fields | {"example": tuple(fields["example"])}), np.load(Path(folder, "weights.npz"))
+
+
+def caches_in(folder: Path) -> dict[str, str]:
+    """The environment variables that put every contestant's compiler cache there."""
+    return {variable: str(folder / variable) for variable in _CACHES}
+
+
 def measure(
     contestant: str, folder: Path, seconds: float, compared: int = COMPARED_STEPS, profile: bool = False
 ) -> Measurement:
@@ -51,9 +64,30 @@ def measure(
 
     With `profile`, Ranvier's kernels are timed afterwards and printed.
     """
-    caches = {variable: str(folder / variable) for variable in _CACHES}
-    arguments = ["-m", "benchmarks.measure", json.dumps([contestant, str(folder), seconds, compared, profile])]
-    return Measurement(**json.loads(run_python(arguments, caches)))
+    arguments = contestant, str(folder), seconds, compared, profile
+    return Measurement(**in_new_process(_train, *arguments, variables=caches_in(folder)))
+
+
+def median_time(
+    call: Callable[..., Any], arguments: Sequence[Sequence[Any]], seconds: float, at_least: int = 3
+) -> float:
+    """The median seconds of single calls, made for `seconds` with each of `arguments` in turn."""
+    times: list[float] = []
+    upcoming, end = cycle(arguments), time.perf_counter() + seconds
+    while len(times) < at_least or time.perf_counter() < end:
+        given = next(upcoming)
+        before = time.perf_counter()
+        call(*given)
+        times.append(time.perf_counter() - before)
+    return statistics.median(times)
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any, variables: dict[str, str] | None = None) -> Any:
+    """`function(*arguments)`, run by another Python. The arguments and the result travel as JSON."""
+    module = sys.modules[function.__module__].__spec__
+    assert module is not None, "run benchmarks with python -m"
+    call = json.dumps([module.name, function.__name__, arguments])
+    return json.loads(run_python(["-m", "benchmarks.measure", call], variables))
 
 
 def run_python(arguments: list[str], variables: dict[str, str] | None = None) -> str:
@@ -92,36 +126,24 @@ def _system_field(path: str, name: str) -> str | None:
     return next((line.partition(":")[2].strip() for line in lines if line.startswith(name)), None)
 
 
-def _here(contestant: str, place: str, seconds: float, compared: int, profile: bool) -> Measurement:
-    folder = Path(place)
-    fields = json.loads((folder / "workload.json").read_text())
-    workload = Workload(**fields | {"example": tuple(fields["example"])})
-    step, batches = CONTESTANTS[contestant](workload, dict(np.load(folder / "weights.npz")))
+def _train(contestant: str, folder: str, seconds: float, compared: int, profile: bool) -> dict[str, Any]:
+    step, batches = CONTESTANTS[contestant](*staged(folder))
     upcoming = cycle(batches)
-
-    def timed_for(duration: float, at_least: int) -> list[float]:
-        times: list[float] = []
-        end = time.perf_counter() + duration
-        while len(times) < at_least or time.perf_counter() < end:
-            x, y = next(upcoming)
-            before = time.perf_counter()
-            step(x, y)
-            times.append(time.perf_counter() - before)
-        return times
-
     start = time.perf_counter()
     losses = [step(*next(upcoming)).item()]
-    first = time.perf_counter() - start
+    compiled = time.perf_counter()
     losses += [step(*next(upcoming)).item() for _ in range(compared - 1)]
-    timed_for(seconds / 4 - (time.perf_counter() - start - first), 0)  # slow steps are warm already
-    median = statistics.median(timed_for(seconds, 3 if seconds else 1))
-    result = Measurement(median, max(first - median, 0), _peak_memory(), losses)
+    if time.perf_counter() - compiled < seconds / 4:  # slow steps are warm already
+        median_time(step, batches, seconds / 4, 1)
+    median = median_time(step, batches, seconds, 3 if seconds else 1)
+    result = Measurement(median, max(compiled - start - median, 0), _peak_memory(), losses)
     if profile:
         import ranvier
 
         print(ranvier.profile(step, *batches[0]))
-    return result
+    return asdict(result)
 
 
 if __name__ == "__main__":
-    print(json.dumps(asdict(_here(*json.loads(sys.argv[1])))))
+    module_name, function_name, given = json.loads(sys.argv[1])
+    print(json.dumps(getattr(importlib.import_module(module_name), function_name)(*given)))
