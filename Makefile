@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-full lint bench bench-tables
+.PHONY: demo test test-full lint bench bench-inference bench-tables
 
 demo: $(VENV)/.has-demo
 	@mkdir -p build/demo
@@ -28,6 +28,9 @@ lint: $(VENV)/.has-lint
 
 bench: $(VENV)/.has-peers
 	$(BIN)/python -m benchmarks.steps
+
+bench-inference: $(VENV)/.has-peers $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.inference
 
 bench-tables: $(VENV)/.has-demo
 	$(BIN)/python -m benchmarks.tables $(DATA)

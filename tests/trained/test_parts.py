@@ -11,7 +11,7 @@ def test_scaling_matches_scikit_learn_and_bounds_outliers():
     values = np.random.default_rng(0).lognormal(size=(101, 3)).astype(np.float32)
     values[0] = np.nan, 1e37, -1e37
     scaled = preprocessing.robust_scale(values.astype(np.float64))
-    expected = scaled / np.sqrt(1 + (scaled / 3) ** 2)
+    expected = np.copysign(3 * np.log(1 + np.minimum(abs(scaled), 100) / 3), scaled)
     np.testing.assert_allclose(RobustScale.fit(values)(rv.from_numpy(values)).numpy(), expected, atol=1e-5)
 
 

@@ -146,10 +146,10 @@ def _collect(rows: Iterator[tuple[int, list[str]]], header: list[str], source: s
         flat = tidy(flat.to_frame()).to_series()
         columns = [flat.gather_every(len(header), index) for index in range(len(header))]
         unnamed |= {index + 1 for index, name in enumerate(header) if not name and columns[index].count()}
-        is_data = flat.is_not_null().to_numpy().reshape(len(batch), -1).any(axis=1) | (len(header) == 1)
+        is_data: Any = flat.is_not_null().to_numpy().reshape(len(batch), -1).any(axis=1) | (len(header) == 1)
         # Files that were joined end to end repeat their header.
         is_data &= ~(flat.eq_missing(pl.Series(header * len(batch)))).to_numpy().reshape(len(batch), -1).all(axis=1)
-        frames.append(pl.DataFrame({name: columns[index] for name, index in named.items()}).filter(pl.Series(is_data)))
+        frames.append(pl.DataFrame({name: columns[index] for name, index in named.items()}).filter(is_data))
         places.append(np.array([line for line, _ in batch])[is_data])
     if unnamed:
         log.info("%s: column %s has no name and is left out.", source, ", ".join(map(str, sorted(unnamed))))

@@ -35,8 +35,8 @@ class RobustScale(Part):
         return step
 
     def forward(self, x: rv.Tensor) -> rv.Tensor:
-        x = ((x - self.center) / self.spread).clamp(-1e6, 1e6)
-        return x / (1 + x * x / 9).sqrt()
+        x = ((x - self.center) / self.spread).clamp(-100, 100)
+        return 3 * x.sign() * (x.abs() / 3).log1p()
 
 
 STEPS: dict[str, type[Part]] = {step.kind: step for step in [RobustScale]}

@@ -81,11 +81,11 @@ def train(
     output = Quantity.fit(truth) if isinstance(goal, NumberColumn) else Classes(goal.values)
     recipe = Recipe.choose(len(truth), sum(isinstance(column, NumberColumn) for column in columns))
     with seeded(seed):
-        pipeline = recipe.build(inputs, columns, output)
+        pipeline = recipe.build(inputs, truth, columns, output)
     # A class that training never saw counts as a mistake in the scores, but has no loss.
     known = held_truth >= 0 if isinstance(goal, CategoryColumn) else slice(None)
     valid_data = [array[known] for array in (*held_inputs, held_truth)]
-    training = run.fit(pipeline, [*inputs.values(), truth], valid_data, **recipe.settings(pipeline, epochs))
+    training = run.fit(pipeline, [*inputs.values(), truth], valid_data, **recipe.settings(pipeline, len(truth), epochs))
     model = TableModel(columns, goal, left_out, pipeline, training, {})
     model.validate(held_inputs, held_truth)
     return model
