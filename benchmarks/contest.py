@@ -6,15 +6,14 @@ import argparse
 import importlib.util
 import json
 import statistics
-import subprocess
 from collections.abc import Callable, Collection
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.contestants import CONTESTANTS
-from benchmarks.measure import Measurement, arithmetic_peak, measure, processor, stage
+from benchmarks.measure import Measurement, arithmetic_peak, measure, processor, stage, turns
+from benchmarks.processes import take_turns
 from benchmarks.workloads import WORKLOADS, Workload
 
 # Adam turns rounding in a gradient near zero into a whole step, so the losses drift apart a little.
@@ -45,7 +44,11 @@ def add_seconds(parser: argparse.ArgumentParser, default: float) -> None:
     parser.add_argument("-s", "--seconds", type=float, default=default, help="for each timing (default: %(default)s)")
 
 
-def add_profile(parser: argparse.ArgumentParser) -> None:
+def add_timing(parser: argparse.ArgumentParser, seconds: float) -> None:
+    add_seconds(parser, seconds)
+    parser.add_argument(
+        "-r", "--rounds", type=int, default=3, help="timings each, of which the best counts (default: 3)"
+    )
     parser.add_argument("--profile", action="store_true", help="also print the time of each of Ranvier's kernels")
 
 
@@ -53,8 +56,7 @@ def add_options(parser: argparse.ArgumentParser, seconds: float) -> None:
     installed = [name for name in CONTESTANTS if importlib.util.find_spec(name.partition(".")[0])]
     add = parser.add_argument
     add("-c", "--contestants", type=some_of(installed), default=installed, help=f"some of {','.join(installed)}")
-    add_seconds(parser, seconds)
-    add_profile(parser)
+    add_timing(parser, seconds)
     add("--peak", type=float, help="the processor's GFLOP/s, in place of measuring it")
     add("--peers", type=Path, metavar="FILE", help="while tuning: keep the peers' figures here, and reuse them")
 
@@ -66,6 +68,9 @@ def run(workloads: dict[str, Workload], options: argparse.Namespace, cached: boo
     print(_ROW.format("workload", "contestant", "step, ms", "of peak", "cold, s", "cached, s", "peak MB"))
     speedups, sound = {}, True
     for name, workload in workloads.items():
+        if not options.peak and (now := arithmetic_peak()) > 1.02 * peak:
+            peak = now
+            print(f"The peak now measures {peak:.0f} GFLOP/s, so the shares above are too high.\n")
         print(f"{name:<12} {workload}", flush=True)
         results = _contest(name, workload, options, peak, cached)
         sound &= _agree(name, results) and results.keys() >= set(options.contestants)
@@ -98,19 +103,22 @@ def _contest(
     for peer, result in results.items():
         show(peer, result, "(kept)")
     with stage(workload) as folder:
-        for contestant in [contestant for contestant in options.contestants if contestant not in results]:
-            ours = contestant == "ranvier"
-            try:
-                result = measure(contestant, folder, options.seconds, profile=ours and options.profile)
-                again = cached and contestant != "torch" and measure(contestant, folder, 0, compared=1)
-            except subprocess.CalledProcessError:
+        entered = {
+            contestant: turns(contestant, folder, options.seconds, options.profile and contestant == "ranvier")
+            for contestant in options.contestants
+            if contestant not in results
+        }
+        finished = take_turns(entered, options.rounds)
+        for contestant in entered:
+            if contestant not in finished:
                 print(f"{name:<12} {contestant:<14} failed", flush=True)
                 continue
-            results[contestant] = result
-            show(contestant, result, f"{again.compiling:.2f}" if again else "")
-            if options.peers and not ours:
-                kept[str(workload)][contestant] = asdict(result)
-                options.peers.write_text(json.dumps(kept))
+            results[contestant] = Measurement(**finished[contestant][-1])
+            again = cached and contestant != "torch" and measure(contestant, folder, 0, compared=1)
+            show(contestant, results[contestant], f"{again.compiling:.2f}" if again else "")
+    if options.peers:
+        kept[str(workload)] |= {peer: fields[-1] for peer, fields in finished.items() if peer != "ranvier"}
+        options.peers.write_text(json.dumps(kept))
     return results
 
 

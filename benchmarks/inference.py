@@ -1,7 +1,7 @@
 """Time one prediction, NumPy in and out, in Ranvier and in ONNX Runtime at its best number of threads.
 
-ONNX Runtime gets the PyTorch twin of each network, exported for the exact batch size. Each figure is the median of
-single calls in a process of its own, and the outputs must agree.
+ONNX Runtime gets the PyTorch twin of each network, exported for the exact batch size. Each setting has a process of
+its own. They take turns, each keeps its best median of single calls, and the outputs must agree.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import argparse
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,33 +17,32 @@ import numpy as np
 
 from benchmarks import contest
 from benchmarks.contestants import network
-from benchmarks.measure import caches_in, in_new_process, median_time, processor, stage, staged
+from benchmarks.measure import caches_in, medians, processor, stage, staged
+from benchmarks.processes import remote, take_turns
 from benchmarks.workloads import WORKLOADS, Array, Workload
 
 TOLERANCE = 1e-4  # of the largest output
 _ROW = "{:<10} {:>5} {:>12} {:>17} {:>8} {:>8}"
 
 
-def _timed(predict: Callable[[Array], Array], workload: Workload, seconds: float, output: Path) -> float:
+def _timed(predict: Callable[[Array], Array], workload: Workload, seconds: float, output: Path) -> Iterator[float]:
     inputs = [(x,) for x, _ in workload.batches()]
     np.save(output, predict(*inputs[0]))
-    median_time(predict, inputs, seconds / 4)  # warm up
-    return median_time(predict, inputs, seconds)
+    return medians(predict, inputs, seconds)
 
 
-def _ranvier(folder: str, seconds: float, profile: bool) -> float:
+def _ranvier(folder: str, seconds: float, profile: bool) -> Iterator[float]:
     import ranvier
 
     workload, weights = staged(folder)
     model = ranvier.compile(network(ranvier, workload, weights).eval())
     with ranvier.no_grad():
-        median = _timed(lambda x: model(x).numpy(), workload, seconds, Path(folder, "ranvier.npy"))
         if profile:
             print(ranvier.profile(model, workload.batches()[0][0]))
-    return median
+        yield from _timed(lambda x: model(x).numpy(), workload, seconds, Path(folder, "ranvier.npy"))
 
 
-def _onnx_runtime(folder: str, seconds: float, threads: int) -> float:
+def _onnx_runtime(folder: str, seconds: float, threads: int) -> Iterator[float]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -77,8 +76,12 @@ def _compare(name: str, batch: int, options: argparse.Namespace) -> tuple[float,
     counts = sorted({min(2**power, thread_count()) for power in range(thread_count().bit_length() + 1)})
     with stage(replace(WORKLOADS[name], batch=batch)) as folder:
         _export(folder)
-        ours = in_new_process(_ranvier, str(folder), options.seconds, options.profile, variables=caches_in(folder))
-        theirs, threads = min((in_new_process(_onnx_runtime, str(folder), options.seconds, n), n) for n in counts)
+        entered = {0: remote(_ranvier, str(folder), options.seconds, options.profile, variables=caches_in(folder))}
+        entered |= {threads: remote(_onnx_runtime, str(folder), options.seconds, threads) for threads in counts}
+        times = take_turns(entered, options.rounds)
+        if len(times) < len(entered):
+            sys.exit(f"{name} failed at batch {batch}.")
+        ours, (theirs, threads) = min(times[0]), min((min(times[threads]), threads) for threads in counts)
         found, expected = np.load(folder / "ranvier.npy"), np.load(folder / "onnx.npy")
     print(_ROW.format(name, batch, f"{ours * 1e6:.1f}", f"{theirs * 1e6:.1f}", threads, f"{theirs / ours:.2f}x"))
     error = np.abs(found - expected).max() / np.abs(expected).max()
@@ -91,8 +94,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.inference", description=__doc__)
     contest.add_workloads(parser)
     parser.add_argument("-b", "--batch", type=int, action="append", help="(default: 1 and 64)")
-    contest.add_seconds(parser, 1)
-    contest.add_profile(parser)
+    contest.add_timing(parser, seconds=0.4)
     options = parser.parse_args(arguments)
     print(f"{processor()}\n")
     print(_ROW.format("workload", "batch", "Ranvier, µs", "ONNX Runtime, µs", "threads", "speed"))

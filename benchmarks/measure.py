@@ -1,18 +1,15 @@
-"""Taking a measurement in a process of its own."""
+"""Timing calls, and one contestant's training step."""
 
 from __future__ import annotations
 
-import importlib
 import json
 import os
 import platform
 import resource
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from itertools import cycle
@@ -22,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.contestants import CONTESTANTS, Weights, initial_weights
+from benchmarks.processes import in_new_process, remote, run_python
 from benchmarks.workloads import Workload
 
 COMPARED_STEPS = 4
@@ -57,53 +55,29 @@ def caches_in(folder: Path) -> dict[str, str]:
     return {variable: str(folder / variable) for variable in _CACHES}
 
 
-def measure(
-    contestant: str, folder: Path, seconds: float, compared: int = COMPARED_STEPS, profile: bool = False
-) -> Measurement:
-    """Time steps for `seconds`, after `compared` whose losses are kept. A second call finds the caches filled.
-
-    With `profile`, Ranvier's kernels are timed afterwards and printed.
-    """
-    arguments = contestant, str(folder), seconds, compared, profile
+def measure(contestant: str, folder: Path, seconds: float, compared: int = COMPARED_STEPS) -> Measurement:
+    """Time steps for `seconds`, after `compared` whose losses are kept. A second call finds the caches filled."""
+    arguments = contestant, str(folder), seconds, compared, False
     return Measurement(**in_new_process(_train, *arguments, variables=caches_in(folder)))
 
 
-def median_time(
-    call: Callable[..., Any], arguments: Sequence[Sequence[Any]], seconds: float, at_least: int = 3
-) -> float:
-    """The median seconds of single calls, made for `seconds` with each of `arguments` in turn."""
-    times: list[float] = []
-    upcoming, end = cycle(arguments), time.perf_counter() + seconds
-    while len(times) < at_least or time.perf_counter() < end:
-        given = next(upcoming)
-        before = time.perf_counter()
-        call(*given)
-        times.append(time.perf_counter() - before)
-    return statistics.median(times)
+def turns(contestant: str, folder: Path, seconds: float, profile: bool) -> Generator[dict[str, Any], None, None]:
+    """As `measure`, again and again in one process: the fields of the best measurement so far."""
+    return remote(_train, contestant, str(folder), seconds, COMPARED_STEPS, profile, variables=caches_in(folder))
 
 
-def in_new_process(function: Callable[..., Any], *arguments: Any, variables: dict[str, str] | None = None) -> Any:
-    """`function(*arguments)`, run by another Python. The arguments and the result travel as JSON."""
-    module = sys.modules[function.__module__].__spec__
-    assert module is not None, "run benchmarks with python -m"
-    call = json.dumps([module.name, function.__name__, arguments])
-    return json.loads(run_python(["-m", "benchmarks.measure", call], variables))
-
-
-def run_python(arguments: list[str], variables: dict[str, str] | None = None) -> str:
-    """The last line that a new Python process prints. Its other output is passed on."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-    finished = subprocess.run(
-        [sys.executable, *arguments],
-        cwd=Path(__file__).parent.parent,
-        env=environment | (variables or {}),
-        stdout=subprocess.PIPE,
-        text=True,
-        check=True,
-    )
-    *earlier, last = finished.stdout.splitlines(keepends=True)
-    print(*earlier, sep="", end="", flush=True)
-    return last
+def medians(call: Callable[..., Any], arguments: Sequence[Sequence[Any]], seconds: float) -> Iterator[float]:
+    """Without end: the median time of single calls, made for `seconds` with each of `arguments` in turn."""
+    upcoming = cycle(arguments)
+    while True:
+        times: list[float] = []
+        end = time.perf_counter() + seconds
+        while not times or time.perf_counter() < end:
+            given = next(upcoming)
+            before = time.perf_counter()
+            call(*given)
+            times.append(time.perf_counter() - before)
+        yield statistics.median(times[len(times) // 5 :])  # the first fifth warms up
 
 
 def arithmetic_peak(variables: dict[str, str] | None = None) -> float:
@@ -126,24 +100,19 @@ def _system_field(path: str, name: str) -> str | None:
     return next((line.partition(":")[2].strip() for line in lines if line.startswith(name)), None)
 
 
-def _train(contestant: str, folder: str, seconds: float, compared: int, profile: bool) -> dict[str, Any]:
+def _train(contestant: str, folder: str, seconds: float, compared: int, profile: bool) -> Iterator[dict[str, Any]]:
     step, batches = CONTESTANTS[contestant](*staged(folder))
     upcoming = cycle(batches)
     start = time.perf_counter()
     losses = [step(*next(upcoming)).item()]
-    compiled = time.perf_counter()
+    first = time.perf_counter() - start
     losses += [step(*next(upcoming)).item() for _ in range(compared - 1)]
-    if time.perf_counter() - compiled < seconds / 4:  # slow steps are warm already
-        median_time(step, batches, seconds / 4, 1)
-    median = median_time(step, batches, seconds, 3 if seconds else 1)
-    result = Measurement(median, max(compiled - start - median, 0), _peak_memory(), losses)
+    timings = medians(step, batches, seconds)
+    best, memory = next(timings), _peak_memory()
     if profile:
         import ranvier
 
         print(ranvier.profile(step, *batches[0]))
-    return asdict(result)
-
-
-if __name__ == "__main__":
-    module_name, function_name, given = json.loads(sys.argv[1])
-    print(json.dumps(getattr(importlib.import_module(module_name), function_name)(*given)))
+    while True:
+        yield asdict(Measurement(best, max(first - best, 0), memory, losses))
+        best = min(best, next(timings))

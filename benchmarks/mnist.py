@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks import contest, networks
-from benchmarks.measure import caches_in, in_new_process, processor
+from benchmarks.measure import caches_in, processor
+from benchmarks.processes import in_new_process
 from benchmarks.workloads import WORKLOADS, Array
 
 # Chosen with the last 10,000 training images held out.

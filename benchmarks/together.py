@@ -14,7 +14,8 @@ from pathlib import Path
 
 from benchmarks import contest
 from benchmarks.contestants import CONTESTANTS
-from benchmarks.measure import caches_in, in_new_process, processor, stage, staged
+from benchmarks.measure import caches_in, processor, stage, staged
+from benchmarks.processes import in_new_process
 from benchmarks.workloads import WORKLOADS
 
 _PATIENCE = 120  # seconds to wait for the other copy

@@ -132,7 +132,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--only", type=contest.some_of(numbers), default=numbers, help="some models, such as 3,7")
     parser.add_argument("--list", action="store_true", help="describe the models without timing them")
-    contest.add_options(parser, seconds=1)
+    contest.add_options(parser, seconds=0.4)
     options = parser.parse_args(arguments)
     drawn = dict(zip(numbers, models(options.seed)))
     chosen = {f"{number} {drawn[number].family}": drawn[number] for number in options.only}
