@@ -57,7 +57,7 @@ def main() -> None:
     contest.add_timing(parser, seconds=0.5)
     options = parser.parse_args()
     variables = {"RANVIER_CPU": options.cpu}
-    kinds = {
+    kinds: dict[str, tuple[Any, list[Any]]] = {
         "Matmul: rows, columns, depth": (_matmul, MATMULS),
         "Convolution: batch, channels in, out, side, kernel": (_convolution, CONVOLUTIONS),
     }
