@@ -5,7 +5,7 @@ from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
-from ranvier import autograd, cuda, linalg
+from ranvier import autograd, backends, cuda, linalg
 from ranvier.core import Tensor
 from ranvier.core.dispatch import is_tensor
 from ranvier.core.dtypes import DType as dtype
@@ -41,18 +41,19 @@ from ranvier.core.ops.shaping import *
 from ranvier.core.ops.sorting import *
 from ranvier.core.ops.transcendental import *
 from ranvier.core.scan import scan
+from ranvier.core.shapes import Size
 from ranvier.errors import InputError
 
 if _TYPE_CHECKING:
-    from ranvier import models, nn, optim, utils
+    from ranvier import distributions, models, nn, optim, utils
     from ranvier.compiler import compile, profile
     from ranvier.nn.summary import summary
-    from ranvier.tasks import load, train
+    from ranvier.saving import load, save
+    from ranvier.tasks import train
     from ranvier.training import evaluate, fit, predict
 
 __version__ = "0.1.0"
 
-Size = tuple
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
 clone, detach, numel, is_floating_point = Tensor.clone, Tensor.detach, Tensor.numel, Tensor.is_floating_point
 seed, initial_seed = default_generator.seed, default_generator.initial_seed
@@ -64,14 +65,15 @@ def get_default_dtype() -> dtype:
 
 
 # Loaded on first use, which keeps `import ranvier` quick.
-_PACKAGES = ("models", "nn", "optim", "utils")
+_PACKAGES = ("distributions", "models", "nn", "optim", "utils")
 _FUNCTIONS = {
     "compile": "compiler",
     "evaluate": "training",
     "fit": "training",
     "predict": "training",
     "profile": "compiler",
-    "load": "tasks",
+    "load": "saving",
+    "save": "saving",
     "summary": "nn.summary",
     "train": "tasks",
 }

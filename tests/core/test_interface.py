@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from collections import defaultdict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -95,3 +97,48 @@ def test_a_trace_refuses_to_read_values(read, way_out):
 def test_import_loads_nothing_heavy():
     code = "import sys, ranvier; print({'llvmlite', 'polars', 'ml_dtypes', 'ranvier.nn'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"
+
+
+def test_a_shape_gives_sizes_where_a_tuple_gives_values():
+    assert rv.FloatTensor(X.size()).shape == X.new(X.shape).shape == (2, 3) and rv.LongTensor((2, 3)).tolist() == [2, 3]
+    assert rv.Tensor((4,) + X.shape[1:] + (5,)).shape == (4, 3, 5)
+    assert X.shape[1:].numel() == 3 and isinstance(X, rv.FloatTensor) and not isinstance(INDEX, rv.FloatTensor)
+
+
+def test_pythons_types_name_element_types():
+    made = rv.zeros(1, dtype=bool), rv.tensor([1.5], dtype=int), X.to(float)
+    assert [x.dtype for x in made] == [rv.bool, rv.int64, rv.float64]
+
+
+@pytest.mark.parametrize("index", [[[0, 1], [1, 0]], [rv.tensor(0), rv.tensor(1)], [slice(None), 0]])
+def test_a_list_that_pytorch_and_numpy_read_differently_is_refused(index):
+    with pytest.raises(IndexError, match="ambiguous"):
+        X[index]
+
+
+def test_integer_indices_pick_what_numpy_picks():
+    array = np.arange(24).reshape(2, 3, 4).transpose(2, 0, 1)
+    x = rv.from_numpy(array)
+    for key in (-1, (3, -2), (1, 1, 2)):
+        assert x[key].tolist() == array[key].tolist()
+    for key in (4, (0, -3), (0, 0, 0, 0)):
+        with pytest.raises(IndexError):
+            x[key]
+
+
+def test_namespaces_and_shapes_pass_through_a_compiled_function():
+    @rv.compile
+    def split(x, shape):
+        return SimpleNamespace(flat=x.reshape(shape), logs=defaultdict(list, total=[x.sum()]))
+
+    for value in (1.0, 2.0):
+        result = split(X + value, X.t().shape)
+        assert result.flat.shape == (3, 2) and result.logs["total"][0].item() == 6 * value and result.logs["new"] == []
+    assert split.trace_count == 1
+
+
+def test_scripts_find_no_gpu():
+    rv.backends.cudnn.benchmark = False
+    assert not rv.backends.mps.is_available()
+    with pytest.raises(RuntimeError, match="cuda"):
+        rv.Generator(device="cuda")

@@ -5,6 +5,7 @@ import pytest
 
 import ranvier as rv
 from tests.core.cases import CASES
+from tests.nn.modes import BOTH
 
 VIEWS = {
     "row": lambda x: x[1],
@@ -81,9 +82,10 @@ def test_writes_that_cannot_work_are_refused():
         x[0].add_(x)
     with pytest.raises(RuntimeError, match="float32 result"):
         rv.arange(3).div_(2)
+    row = x[0]
     with pytest.raises(RuntimeError, match=r"x = x\.unsqueeze"):
         x.unsqueeze_(0)
-    assert x.equal(grid())
+    assert x.equal(grid()) and row.equal(grid()[0])
 
 
 def test_a_leaf_is_written_only_without_recording():
@@ -166,3 +168,67 @@ def test_views_keep_the_old_memory_when_data_of_another_type_is_assigned():
     x += 1
     row += 10
     assert (x.tolist(), row.tolist(), row.dtype) == ([2, 2], [10, 11, 12, 13], rv.float32)
+
+
+@BOTH
+def test_weights_can_be_swapped_out_and_back_through_data(run):
+    weight = rv.nn.Parameter(rv.tensor([1.0, 2.0]))
+
+    @run
+    def with_average(average):
+        backup, first = weight.data, weight.data[0]
+        weight.data.add_(1)
+        weight.data = average
+        result = weight * first
+        weight.data = backup
+        return result
+
+    assert [with_average(rv.ones(2)).tolist() for _ in range(2)] == [[2, 2], [3, 3]]
+    assert weight.tolist() == [3, 4] and weight.requires_grad
+
+
+@BOTH
+def test_assigning_data_leaves_the_base_of_a_view_alone(run):
+    @run
+    def shifted(x):
+        other = x.detach()
+        other.data = other.data + 1
+        return other
+
+    x = rv.zeros(2)
+    assert shifted(x).tolist() == [1, 1] and x.tolist() == [0, 0]
+
+
+def test_data_updated_in_place_keeps_its_views_and_assigned_data_spares_an_array():
+    array = np.zeros(2, np.float32)
+    x = rv.from_numpy(array)
+    view = x[:1]
+    x.data += 1
+    x.data = x.data * 5
+    assert (x.tolist(), view.tolist(), array.tolist()) == ([5, 5], [1], [1, 1])
+
+
+def test_compiled_code_follows_assigned_data():
+    layer = rv.nn.Linear(2, 1, bias=False)
+    compiled = rv.compile(layer)
+    for value in (1.0, 2.0, 3.0):
+        layer.weight.data = rv.full((1, 2), value)
+        assert compiled(rv.ones(2)).item() == 2 * value
+    assert compiled.trace_count == 1
+
+
+def test_a_view_that_is_gone_does_not_pin_the_shape():
+    x = grid()
+    assert x[0, 1].item() == 1
+    assert x.unsqueeze_(0).shape == (1, 3, 4)
+
+
+@BOTH
+def test_a_scan_body_may_write_to_its_arguments(run):
+    def body(total, x):
+        total += x.mul_(2)
+        return total, total
+
+    start, xs = rv.zeros(()), rv.ones(3)
+    assert run(lambda: rv.scan(body, start, xs)[1])().tolist() == [2, 4, 6]
+    assert start.item() == 0 and xs.tolist() == [1, 1, 1]

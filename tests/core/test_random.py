@@ -103,3 +103,11 @@ def test_a_seed_or_a_state_repeats_the_stream():
     own = rv.Generator().manual_seed(5)
     rv.set_rng_state(state)
     assert rv.rand(3, generator=own).equal(first) and rv.rand(3).equal(second) and not first.equal(second)
+
+
+def test_a_long_draw_is_the_same_eager_and_compiled():
+    draws = []
+    for draw in (lambda: rv.rand(3, 20_011), rv.compile(lambda: rv.rand(3, 20_011))):
+        rv.manual_seed(5)
+        draws.append(draw())
+    assert draws[0].equal(draws[1])

@@ -213,3 +213,16 @@ def test_initialisers_have_their_distributions():
     x = rv.randn(1, 4, 5, 5)
     assert rv.equal(nn.functional.conv2d(x, nn.init.dirac_(rv.ones(4, 2, 3, 3), 2), padding=1, groups=2), x)
     assert nn.init.eye_(rv.ones(2, 3)).tolist() == [[1, 0, 0], [0, 1, 0]]
+
+
+def test_parameters_as_one_vector():
+    layer = nn.Linear(2, 2)
+    nn.utils.vector_to_parameters(rv.arange(6.0), layer.parameters())
+    assert layer.bias.tolist() == [4, 5] and nn.utils.parameters_to_vector(layer.parameters()).equal(rv.arange(6.0))
+    with pytest.raises(rv.ShapeError, match=r"\(6,\)"):
+        nn.utils.vector_to_parameters(rv.zeros(7), layer.parameters())
+
+
+def test_a_convolution_runs_with_other_weights():
+    layer, x = nn.Conv1d(1, 1, 3, padding=1, padding_mode="reflect"), rv.randn(1, 1, 5)
+    assert layer._conv_forward(x, layer.weight * 2, layer.bias * 2).allclose(layer(x) * 2)

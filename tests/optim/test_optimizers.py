@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from collections import defaultdict
 
 import pytest
 
@@ -133,10 +134,32 @@ def test_a_custom_optimizer_is_compiled_once_its_state_exists():
     p = weight()
     optimizer = Signum([p], lr=0.25)
     step = rv.compile(lambda: descend(optimizer))
-    with pytest.raises(rv.TraceError, match="Make all state as tensors"):
+    with pytest.raises(rv.TraceError, match="Keep all state in tensors"):
         step()
     descend(optimizer)
     step()
     optimizer.param_groups[0]["lr"] = 0.125
     step()
     assert p.tolist() == [0.375, -1.375]
+
+
+@BOTH
+@pytest.mark.parametrize("clear", [lambda o: o.state.clear(), lambda o: setattr(o, "state", defaultdict(dict))])
+def test_clearing_the_state_starts_afresh(run, clear):
+    p = weight()
+    optimizer = optim.Adam([p], lr=0.1)
+    step = run(lambda: descend(optimizer))
+    step()
+    step()
+    twin = nn.Parameter(p)
+    fresh = optim.Adam([twin], lr=0.1)
+    clear(optimizer)
+    for _ in range(3):
+        step()
+        descend(fresh)
+    assert p.allclose(twin) and optimizer.state[p]["step"].item() == 3
+
+
+def test_a_module_in_place_of_its_parameters_is_explained():
+    with pytest.raises(TypeError, match=r"\.parameters\(\)"):
+        optim.SGD(nn.Sequential(nn.Linear(1, 1)))

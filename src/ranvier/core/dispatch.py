@@ -51,20 +51,9 @@ def current(tensor: Tensor) -> Tensor:
     if trace is not None:
         tensor = trace.double(tensor)
     root = tensor._root
-    if root is not None and tensor._version != root._version and is_view(tensor):
+    if root is not None and tensor._version != root._version:
         _refresh(tensor, root)
     return tensor
-
-
-# `tensor.data = other` moves the version this far when the shape or type changes, and the old views stay behind.
-NEW_MEMORY = 1 << 48
-
-
-def is_view(tensor: Tensor) -> bool:
-    """Whether the tensor still shows another's data. One whose root has moved to new memory keeps the old."""
-    if tensor._root is not None and tensor._root._version // NEW_MEMORY != tensor._version // NEW_MEMORY:
-        tensor._view = tensor._root = None
-    return tensor._root is not None
 
 
 def _refresh(tensor: Tensor, root: Tensor) -> None:

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ranvier.core import dtypes, formulas, storage
-from ranvier.core.dispatch import apply, constant, wrap
+from ranvier.core.dispatch import apply, array_of, constant, wrap
 from ranvier.core.errors import ShapeError
+from ranvier.core.modes import mode
 from ranvier.core.primitives import indexing
 from ranvier.core.shapes import Shape
 
@@ -23,12 +24,15 @@ if TYPE_CHECKING:
 
 # Each draw adds these odd numbers to the two words of the state, so 2³² draws pass before one repeats.
 _ADVANCE = (0x9E3779B9, 0xBB67AE85)
+_BLOCK = 1 << 14  # NumPy is several times quicker on as few numbers as stay in the cache
 
 
 class Generator:
     """A stream of random numbers. The functions that draw use `default_generator` unless given another."""
 
     def __init__(self, device: object = "cpu") -> None:
+        if str(device) != "cpu":
+            raise RuntimeError(f'Generator: there is no device {device!r}. Use "cpu".')
         self._seed = int.from_bytes(os.urandom(8))
 
     @cached_property
@@ -74,8 +78,18 @@ class Generator:
 def bits_from(key: Tensor, shape: Shape) -> Tensor:
     if prod(shape) > 2**32:
         raise ShapeError(f"One draw gives at most 2**32 random numbers, not shape {shape}")
+    if mode.trace is None:
+        return wrap(_bits_in_blocks(prod(shape), *array_of(key, "A draw")).reshape(shape))
     position = apply(indexing.iota, size=prod(shape), dtype=dtypes.uint32).reshape(shape)
     return formulas.random_bits(position, key[0], key[1])
+
+
+def _bits_in_blocks(count: int, first_key: np.uint32, second_key: np.uint32) -> np.ndarray[Any, Any]:
+    bits = np.arange(count, dtype=np.uint32)
+    for start in range(0, count, _BLOCK):
+        block = bits[start : start + _BLOCK]
+        block[:] = formulas.random_bits(block, first_key, second_key)
+    return bits
 
 
 def uniform_from(bits: Tensor) -> Tensor:

@@ -98,9 +98,9 @@ class Node:
         self.origin = origin or Origin()
         self.serial = next_serial()
         spec = primitive.infer(*inputs, **params)
-        self.shape: Shape
         self.dtype: DType
-        self.shape, self.dtype = spec[0] if isinstance(spec, list) else spec
+        shape, self.dtype = spec[0] if isinstance(spec, list) else spec
+        self.shape: Shape = tuple(shape)  # not a `Size`, which is slower to index
         self.loop: Loop | None = params.get("enters")
         if self.loop is None and "leaves" not in params:
             self.loop = next((node.loop for node in inputs if node.loop is not None), None)

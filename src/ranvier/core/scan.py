@@ -73,10 +73,11 @@ def _tensors(tree: Any, what: str) -> tuple[list[Tensor], trees.Structure]:
 def _unrolled(
     loop: Loop, step: Step, carries: list[Tensor], sequences: list[Tensor]
 ) -> tuple[list[Tensor], list[Tensor]]:
-    rows = [x.unbind(0) for x in sequences]
+    # The body gets copies, because a traced body's writes to its arguments reach nothing else either.
+    rows = [x.clone().unbind(0) for x in sequences]
     outputs: list[list[Tensor]] = [[]] * loop.length
     for position in range(loop.length)[:: -1 if loop.reverse else 1]:
-        carries, outputs[position] = step(carries, [x[position] for x in rows])
+        carries, outputs[position] = step([x.clone() for x in carries], [x[position] for x in rows])
     return carries, [joining.stack(column) for column in zip(*outputs, strict=True)]
 
 

@@ -6,12 +6,13 @@ A write to a view is put back into each parent in turn, and other views recomput
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ranvier.core.dispatch import NEW_MEMORY, apply, array_of, current, wrap
+from ranvier.core.dispatch import apply, array_of, current, wrap
 from ranvier.core.graph import Primitive
 from ranvier.core.modes import grad_mode, mode
 from ranvier.core.primitives import indexing, views
@@ -29,10 +30,19 @@ def root_of(tensor: Tensor) -> Tensor:
 
 def link(child: Tensor, parent: Tensor, primitive: Primitive | None, params: dict[str, Any]) -> Tensor:
     child._view = (parent, primitive, params)
-    parent._has_views = True
     child._root = root_of(parent)
     child._version = child._root._version
+    if parent._views is None:
+        parent._views = {}
+    known, key = parent._views, id(child)
+    known[key] = weakref.ref(child, lambda _: known.pop(key, None))
     return child
+
+
+def views_of(tensor: Tensor) -> list[Tensor]:
+    """The views that were taken directly of `tensor` and are still in use."""
+    alive = (reference() for reference in list((tensor._views or {}).values()))
+    return [x for x in alive if x is not None and x._view is not None and x._view[0] is tensor]
 
 
 def view(primitive: Primitive, parent: Tensor, **params: Any) -> Tensor:
@@ -146,25 +156,48 @@ def _check_writable(tensor: Tensor, tracked: bool) -> None:
             )
 
 
+def _successor(tensor: Tensor) -> Tensor:
+    """Another tensor in the place that `tensor` has now: with its memory, history and parent."""
+    other = wrap(tensor._data, tensor._edge)
+    other._version, other._exposed = tensor._version, tensor._exposed
+    return other if tensor._view is None else link(other, *tensor._view)
+
+
 def become(tensor: Tensor, make_view: Callable[[Tensor], Tensor]) -> None:
     """Turn `tensor`, of which there are no views, into a view of what it was."""
-    before = wrap(tensor._data, tensor._edge)
-    if tensor._view is not None:
-        link(before, *tensor._view)
+    before = _successor(tensor)
     with grad_mode(True):
         after = make_view(before)
     tensor._data, tensor._edge, tensor.shape = after._data, after._edge, after.shape
-    if tensor._view is not None:
-        tensor._view = after._view
+    if tensor._view is not None and after._view is not None:
+        link(tensor, *after._view)
     structure_changed()
 
 
 def set_data(tensor: Tensor, value: Tensor) -> None:
-    """`tensor.data = value`: give the tensor a copy of other data, perhaps of another shape or type."""
-    if (value.shape, value.dtype) == (tensor.shape, tensor.dtype):
-        with grad_mode(False):
+    """`tensor.data = value`: give the tensor a copy of other data. Its earlier views keep the earlier data."""
+    tensor, value = current(tensor), current(value)
+    if value._view is not None and value._view[0] is tensor and value._view[1] is None:
+        return  # the end of `tensor.data += ...`
+    if (value.shape, value.dtype) != (tensor.shape, tensor.dtype):
+        array_of(value, "Changing the shape or type of `.data`")
+    if mode.trace is not None:
+        mode.trace.check_write(root_of(tensor))
+    with grad_mode(False):
+        data = clone(value)._data
+    if mode.trace is not None and tensor._original is not None and tensor._view is not None:
+        with grad_mode(False):  # a program cannot part an outside view from its base
             return assign(tensor, value)
-    tensor._data = array_of(value, "Changing the shape or type of `.data`").copy()
-    tensor._version += NEW_MEMORY
-    tensor.shape, tensor.dtype, tensor._view, tensor._root = value.shape, value.dtype, None, None
+    _move_views(tensor, _successor(tensor))
+    tensor._data, tensor.shape, tensor.dtype = data, value.shape, value.dtype
+    tensor._view, tensor._root, tensor._exposed = None, None, False
+    tensor._version += 1
     structure_changed()
+
+
+def _move_views(old: Tensor, new: Tensor) -> None:
+    for child in views_of(old):
+        assert child._view is not None
+        version = child._version  # it may not have caught up with the last write
+        link(child, new, *child._view[1:])._version = version
+        _move_views(child, child)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator
 from math import prod
 from typing import Any, Self, TypeVar, overload
@@ -14,7 +15,7 @@ from ranvier.core.graph import Primitive
 from ranvier.core.modes import mode
 from ranvier.core.ops import arguments, conversion, creation
 from ranvier.core.ops.methods import Methods
-from ranvier.core.shapes import Shape, resolve_dim
+from ranvier.core.shapes import Shape, Size, resolve_dim
 from ranvier.core.tape import Edge, Hook, Leaf, Record, has_history
 from ranvier.core.watched import gradients_changed, structure_changed
 
@@ -31,10 +32,10 @@ class Tensor(Methods):
         "__weakref__",
         "_data",
         "_edge",
-        "_has_views",
         "_root",
         "_version",
         "_view",
+        "_views",
         "dtype",
         "shape",
     )
@@ -46,7 +47,7 @@ class Tensor(Methods):
     _view: tuple[Tensor, Primitive | None, dict[str, Any]] | None  # its parent and the way from it; None detaches
     _root: Tensor | None  # for a view, the tensor that owns the data
     _version: int  # for a root, how often it was written; for a view, the root's version that it shows
-    _has_views: bool  # whether a view was ever taken of it
+    _views: dict[int, weakref.ref[Tensor]] | None  # by id, the views that were taken of it
     _grad: Tensor | None = None
     _original: Tensor | None = None  # for a trace's double, the tensor that it stands for
     _spare_grad: Tensor | None = None  # memory that compiled steps write `.grad` into
@@ -95,6 +96,10 @@ class Tensor(Methods):
 
     def element_size(self) -> int:
         return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.numel() * self.dtype.itemsize
 
     def is_floating_point(self) -> bool:
         return self.dtype.is_floating_point
@@ -206,6 +211,8 @@ class Tensor(Methods):
 
     @data.setter
     def data(self, value: Tensor) -> None:
+        if not isinstance(value, Tensor):
+            raise TypeError(f".data takes a tensor, not {type(value).__name__}. Wrap it with rv.tensor().")
         storage.set_data(self, value)
 
     def backward(
@@ -268,7 +275,7 @@ def new_tensor(data: Any, shape: Shape, dtype: DType, edge: Edge | None) -> Tens
 def new_tensor(data: Any, shape: Shape, dtype: DType, edge: Edge | None, kind: type[Kind]) -> Kind: ...
 def new_tensor(data: Any, shape: Shape, dtype: DType, edge: Edge | None, kind: type[Tensor] = Tensor) -> Tensor:
     tensor = object.__new__(kind)
-    tensor._data, tensor.shape, tensor.dtype, tensor._edge = data, shape, dtype, edge
-    tensor._view = tensor._root = None
-    tensor._version, tensor._has_views = 0, False
+    tensor._data, tensor.shape, tensor.dtype, tensor._edge = data, Size(shape), dtype, edge
+    tensor._view = tensor._views = tensor._root = None
+    tensor._version = 0
     return tensor

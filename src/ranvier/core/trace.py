@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ranvier.core import storage
-from ranvier.core.dispatch import current, escaped_error, is_view, wrap
+from ranvier.core.dispatch import current, escaped_error, wrap
 from ranvier.core.errors import TraceError
 from ranvier.core.graph import INPUT, Loop, Node, Origin, Primitive, next_serial
 from ranvier.core.modes import grad_mode, mode
@@ -89,7 +89,7 @@ class Trace:
         return tensor
 
     def _enter(self, tensor: Tensor) -> Tensor:
-        if not is_view(tensor) or tensor._view is None:
+        if tensor._view is None:
             node = self.input(tensor, element_strides(tensor._data))
             self.inputs.append((tensor, node))
             double = wrap(node)
@@ -153,6 +153,16 @@ def element_strides(array: np.ndarray[Any, Any]) -> Shape:
     if array.flags.c_contiguous:
         return dense_strides(array.shape)
     return tuple(stride // array.itemsize for stride in array.strides)
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Run a block at once, even while a function is traced."""
+    trace, mode.trace = mode.trace, None
+    try:
+        yield
+    finally:
+        mode.trace = trace
 
 
 def named_scope(name: str) -> AbstractContextManager[None]:

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
+
+from ranvier.core.shapes import Size
 
 # None for a leaf, or (container type, keys, the children's structures). Hashable if the keys are.
 Structure = tuple[type, tuple[Any, ...], tuple[Any, ...]] | None
+
+_SEQUENCES = (tuple, list, Size)
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
@@ -19,12 +25,14 @@ def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
     kind = type(tree)
     if tree is None:
         return kind, (), ()
-    if kind in (tuple, list) or (isinstance(tree, tuple) and hasattr(tree, "_fields")):
+    if kind in _SEQUENCES or (isinstance(tree, tuple) and hasattr(tree, "_fields")):
         return kind, (), tuple(_take_apart(child, leaves) for child in tree)
     if kind.__name__ in ("dict", "OrderedDict"):
         return kind, tuple(tree), tuple(_take_apart(child, leaves) for child in tree.values())
-    if dataclasses.is_dataclass(kind):
-        names = tuple(field.name for field in dataclasses.fields(kind))
+    if kind is defaultdict:
+        return kind, (tree.default_factory,), (_take_apart(dict(tree), leaves),)
+    if kind is SimpleNamespace or dataclasses.is_dataclass(kind):
+        names = tuple(vars(tree) if kind is SimpleNamespace else (field.name for field in dataclasses.fields(kind)))
         return kind, names, tuple(_take_apart(getattr(tree, name), leaves) for name in names)
     leaves.append(tree)
     return None
@@ -39,8 +47,12 @@ def _put_together(structure: Structure, leaves: Iterator[Any]) -> Any:
         return next(leaves)
     kind, keys, parts = structure
     children = [_put_together(part, leaves) for part in parts]
-    if kind in (tuple, list):
+    if kind in _SEQUENCES:
         return kind(children)
+    if kind is defaultdict:
+        return defaultdict(keys[0], children[0])
+    if kind is SimpleNamespace:
+        return SimpleNamespace(**dict(zip(keys, children, strict=True)))
     if issubclass(kind, dict):
         return kind(zip(keys, children, strict=True))
     if not dataclasses.is_dataclass(kind):

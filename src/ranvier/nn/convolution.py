@@ -56,8 +56,12 @@ class _Convolution(Module):
         init.layer_default_(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight, self.bias)
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """The layer with other weights. Subclasses written for PyTorch call it by this name."""
         settings = (self.stride, self.padding, self.dilation, self.groups, self.padding_mode)
-        return convolve(self._rank, input, self.weight, self.bias, *settings)
+        return convolve(self._rank, input, weight, bias, *settings)
 
 
 class Conv1d(_Convolution):

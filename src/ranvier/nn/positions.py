@@ -11,9 +11,9 @@ from ranvier.core import Tensor, dtypes
 from ranvier.core.dispatch import constant, is_tensor
 from ranvier.core.errors import ShapeError
 from ranvier.core.ops import joining
+from ranvier.core.ops.logic import positions
 from ranvier.nn import functional as F
 from ranvier.nn import init
-from ranvier.nn.functional.helpers import positions
 from ranvier.nn.module import Module
 from ranvier.nn.parameter import blank
 
@@ -42,7 +42,7 @@ class _Waves(_Positions):
         """Each (length, width / 2). The angles are float64, since float32 would blur late positions."""
         rates = self.base ** (-np.arange(0, self.width, 2) / self.width)
         if is_tensor(offset):
-            turned = (positions(self._length(x), dtypes.int64, 1) + offset).double() * constant(rates)
+            turned = (positions(self._length(x), 0, 2, dtypes.int64) + offset).double() * constant(rates)
             return [turned.sin().to(x.dtype), turned.cos().to(x.dtype)]
         angles = (np.arange(self._length(x))[:, None] + offset) * rates
         return [constant(wave(angles).astype(x.dtype.numpy)) for wave in (np.sin, np.cos)]
@@ -89,7 +89,7 @@ class LearnedPositions(_Positions):
     def forward(self, x: Tensor, offset: int | Tensor = 0) -> Tensor:
         length = self._length(x)
         if is_tensor(offset):
-            return x + F.embedding(positions(length, dtypes.int64) + offset, self.weight)
+            return x + F.embedding(positions(length, dtype=dtypes.int64) + offset, self.weight)
         if not 0 <= offset <= self.max_length - length:
             raise ShapeError(
                 f"LearnedPositions: it has {self.max_length} positions, but got shape {x.shape} at offset {offset}"

@@ -9,13 +9,14 @@ from typing import Any
 
 from ranvier.core import Tensor, dtypes
 from ranvier.core.dtypes import DType
+from ranvier.core.ops.logic import positions
 from ranvier.nn import functional as F
 from ranvier.nn import init
 from ranvier.nn.attention import MultiheadAttention
 from ranvier.nn.containers import ModuleList
 from ranvier.nn.dense import Linear
 from ranvier.nn.dropout import Dropout
-from ranvier.nn.functional.helpers import check_choice, choose, positions
+from ranvier.nn.functional.helpers import check_choice, choose
 from ranvier.nn.module import Module
 from ranvier.nn.norms import LayerNorm
 
@@ -217,4 +218,4 @@ class Transformer(Module):
     @staticmethod
     def generate_square_subsequent_mask(sz: int, device: Any = None, dtype: DType | None = None) -> Tensor:
         """The mask that hides later positions: minus infinity above the diagonal, zero elsewhere."""
-        return choose(positions(sz, trailing=1) < positions(sz), -math.inf, 0, dtype or dtypes.float32)
+        return choose(positions(sz, 0, 2) < positions(sz), -math.inf, 0, dtype or dtypes.float32)

@@ -11,9 +11,9 @@ from ranvier.core import Tensor
 from ranvier.core.dispatch import constant, is_tensor
 from ranvier.core.errors import TraceError
 from ranvier.core.modes import enable_grad, mode, no_grad
-from ranvier.core.trace import named_scope
+from ranvier.core.trace import named_scope, untraced
 from ranvier.core.watched import Watched, WatchedDict, WatchedList
-from ranvier.nn.module import clear_gradients
+from ranvier.nn.module import Module, clear_gradients
 from ranvier.nn.parameter import zeros
 from ranvier.optim.groups import ParamGroup
 
@@ -26,7 +26,8 @@ class _ParameterState(WatchedDict[str, Any]):
         if mode.trace is not None and value is not self.get(name):
             raise TraceError(
                 f"The optimizer binds its state {name!r} to a new value, which a compiled step would do only once. "
-                "Make all state as tensors in the optimizer's __init__, and update it in place, as with `.copy_()`."
+                "Keep all state in tensors, and update them in place, as with `.copy_()`. Make them in the "
+                "optimizer's __init__, or take the first step without rv.compile."
             )
         super().__setitem__(name, value)
 
@@ -46,6 +47,8 @@ class Optimizer(Watched):
             raise TypeError(
                 f"{type(self).__name__}: expected an iterable of tensors, got one tensor. Put it in a list."
             )
+        if isinstance(params, Module):
+            raise TypeError(f"{type(self).__name__}: expected parameters, got a module. Pass its .parameters().")
         self.defaults: dict[str, Any] = WatchedDict(defaults)
         self.state: dict[Tensor, State] = _States()
         self.param_groups: list[ParamGroup] = WatchedList()
@@ -169,10 +172,10 @@ class Elementwise(Optimizer):
 
     def _make_state(self, group: ParamGroup) -> None:
         for position, p in enumerate(group["params"]):
-            state = self.state[p]
+            state = self.state.setdefault(p, _ParameterState())
             for name, value in self._initial(group).items():
                 if name not in state:
-                    state[name] = group.steps[position] if name == "step" else zeros(p.shape, p.dtype)
+                    state[name] = group.steps[position].zero_() if name == "step" else zeros(p.shape, p.dtype)
                     if value:  # untouched zeros take no memory, which matters for frozen parameters
                         state[name].fill_(value)
 
@@ -209,7 +212,11 @@ class Elementwise(Optimizer):
         stepping = [gradient is not None for gradient in gradients]
         if not any(stepping):
             return
-        if "step" in self._initial(group):
+        names = self._initial(group).keys()
+        if not all(names <= self.state.get(p, {}).keys() for p in group["params"]):  # the user cleared it, to restart
+            with untraced():
+                self._make_state(group)
+        if "step" in names:
             group.steps.add_(1 if all(stepping) else constant(np.array(stepping, np.float32)))
         exact = self._factors(group)
         rounded: dict[Any, dict[str, Tensor]] = {}

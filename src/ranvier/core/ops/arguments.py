@@ -24,6 +24,7 @@ Dims: TypeAlias = "int | Sequence[int] | None"
 F = TypeVar("F", bound=Callable[..., Any])
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+_PYTHON_TYPES = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
 
 
 def is_operand(value: object) -> bool:
@@ -59,14 +60,18 @@ def result_type(*values: Any) -> DType:
     return max(filter(None, ranks), key=operator.attrgetter("category"))
 
 
-def require_type(dtype: object) -> None:
-    if dtype is not None and not isinstance(dtype, DType):
-        raise DTypeError(f"Expected a type such as rv.float32 or rv.int64, got {dtype!r}")
+def as_dtype(dtype: Any) -> DType:
+    """The element type that a `dtype` argument names."""
+    if isinstance(dtype, DType):
+        return dtype
+    if isinstance(dtype, type) and dtype in _PYTHON_TYPES:
+        return _PYTHON_TYPES[dtype]
+    raise DTypeError(f"Expected a type such as rv.float32 or rv.int64, got {dtype!r}")
 
 
 def convert(value: Any, dtype: DType) -> Tensor:
     """A tensor, an array or a number as a tensor of type `dtype`; the tensor itself if it is one already."""
-    require_type(dtype)
+    dtype = as_dtype(dtype)
     if isinstance(value, _NUMBERS):
         return scalar(value, dtype)
     if isinstance(value, np.ndarray):
@@ -92,7 +97,8 @@ def working(dtype: DType) -> DType:
 
 
 def require_floating(op: str, dtype: DType) -> None:
-    require_type(dtype)
+    if not isinstance(dtype, DType):
+        raise DTypeError(f"{op}: expected a tensor, or a type such as rv.float32; got {dtype!r}")
     if not dtype.is_floating_point:
         raise DTypeError(f"{op}: expected a floating-point type, got {dtype.name}. Convert with .float().")
 

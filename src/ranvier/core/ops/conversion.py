@@ -33,8 +33,8 @@ def to(
 ) -> Tensor:
     """The tensor in another type, or that of another tensor; itself if nothing changes. The only device is "cpu"."""
     for target in (device, *targets):
-        if isinstance(target, DType) or is_tensor(target):
-            dtype = target if isinstance(target, DType) else target.dtype
+        if isinstance(target, DType | type) or is_tensor(target):
+            dtype = target.dtype if is_tensor(target) else arguments.as_dtype(target)
         elif target is not None and not isinstance(target, builtins.bool):
             arguments.device(target)
     result = convert(input, dtype or input.dtype)

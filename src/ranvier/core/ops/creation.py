@@ -13,10 +13,11 @@ from ranvier.core.dispatch import apply, constant, is_tensor, wrap
 from ranvier.core.dtypes import DType
 from ranvier.core.errors import DTypeError, ShapeError
 from ranvier.core.ops import arguments, joining
-from ranvier.core.ops.arguments import Operand, convert, number_type, require_type, result_type, sizes
+from ranvier.core.ops.arguments import Operand, as_dtype, convert, number_type, result_type, sizes
 from ranvier.core.ops.logic import positions, where
 from ranvier.core.ops.shaping import owned
 from ranvier.core.primitives import views
+from ranvier.core.shapes import Size
 
 if TYPE_CHECKING:
     from ranvier.core.tensor import Tensor
@@ -64,7 +65,7 @@ def _first(data: Any) -> Any:
 
 def tensor(data: Any, dtype: DType | None = None, **options: Any) -> Tensor:
     """A copy of numbers, nested lists, an array or a tensor. Python floats become float32; arrays keep their type."""
-    require_type(dtype)
+    dtype = None if dtype is None else as_dtype(dtype)
     if not is_tensor(data) and hasattr(data, "__array__") and not isinstance(data, np.generic):
         array = data if isinstance(data, np.ndarray) else np.asarray(data)
         storable = array.dtype.name in dtypes.ALL and array.dtype.isnative
@@ -109,7 +110,10 @@ class Constructor:
         if all(isinstance(size, (int, np.integer)) for size in data):
             return zeros(data or (0,), dtype=self.dtype)
         (values,) = data
-        return tensor(values, self.dtype)
+        return zeros(values, dtype=self.dtype) if isinstance(values, Size) else tensor(values, self.dtype)
+
+    def __instancecheck__(self, value: object) -> bool:
+        return is_tensor(value) and value.dtype is self.dtype
 
 
 FloatTensor, DoubleTensor = Constructor(dtypes.float32), Constructor(dtypes.float64)

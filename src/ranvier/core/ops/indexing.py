@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ranvier.core import dtypes, storage
-from ranvier.core.dispatch import apply, constant, is_tensor
+from ranvier.core.dispatch import apply, array_of, constant, is_tensor, wrap
 from ranvier.core.errors import ShapeError, index_error
 from ranvier.core.modes import mode
 from ranvier.core.ops import creation, inplace
@@ -24,10 +24,22 @@ from ranvier.core.shapes import Shape
 if TYPE_CHECKING:
     from ranvier.core.tensor import Tensor
 
+_NESTED = (list, tuple, range, np.ndarray, slice, type(...))
+
 
 def _items(key: Any) -> list[Any]:
     """The parts of an index: None, Ellipsis, slices, ints and tensors."""
     items: list[Any] = []
+    # PyTorch reads a short list like this as one index per dimension, and NumPy as one index for the first.
+    if (
+        isinstance(key, list)
+        and len(key) < 32
+        and any(x is None or is_tensor(x) or isinstance(x, _NESTED) for x in key)
+    ):
+        raise IndexError(
+            "A list of lists, tensors or slices is ambiguous as an index. Write x[tuple(index)] to index one "
+            "dimension with each, or x[rv.tensor(index)] to pick rows."
+        )
     for item in key if isinstance(key, tuple) else (key,):
         if isinstance(item, (list, tuple, range, np.ndarray, bool)):
             listed = item if isinstance(item, (np.ndarray, bool)) else list(item)
@@ -138,7 +150,22 @@ class _Lookup:
         return range(self.index.ndim), range(self.place, self.place + self.index.ndim)
 
 
+def _picked(x: Tensor, key: tuple[Any, ...]) -> Tensor:
+    """The view that `_viewed` gives for integers alone, on NumPy and without history. Datasets index this way."""
+    for position, size in zip(key, x.shape):
+        if not -size <= position < size:
+            raise index_error("Indexing", position, size)
+    data, rest = array_of(x, "Indexing")[(*key, ...)], x.shape[len(key) :]
+    starts, shape = (*map(operator.mod, key, x.shape), *[0] * len(rest)), (1,) * len(key) + rest
+    region = {"starts": starts, "steps": (1,) * len(shape), "shape": shape}
+    part = storage.link(wrap(data.reshape(shape)), x, views.slice_, region)
+    return storage.link(wrap(data), part, views.reshape, {"shape": rest})
+
+
 def getitem(x: Tensor, key: Any) -> Tensor:
+    parts = key if isinstance(key, tuple) else (key,)
+    if mode.trace is None and set(map(type, parts)) == {int} and len(parts) <= x.ndim and not x.requires_grad:
+        return _picked(x, parts)
     view, left = _viewed(x, key)
     if not left:
         return view

@@ -86,7 +86,7 @@ def reshaping(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     def method(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         leaf = input.requires_grad and input.is_leaf
-        if leaf or input._has_views or current(input)._original is not None:
+        if leaf or storage.views_of(input) or current(input)._original is not None:
             name = function.__name__
             raise RuntimeError(
                 f"{name}_: other tensors or gradients rely on this one's shape. Write x = x.{name}(...)."

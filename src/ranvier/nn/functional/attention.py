@@ -9,10 +9,11 @@ from ranvier.core.dtypes import DType
 from ranvier.core.errors import DTypeError, ShapeError
 from ranvier.core.modes import is_grad_enabled
 from ranvier.core.ops.attention import attend
+from ranvier.core.ops.logic import positions
 from ranvier.core.shapes import Shape, broadcast, pad_rank
 from ranvier.core.trace import named_scope
 from ranvier.nn.functional.dropping import check_probability, dropout
-from ranvier.nn.functional.helpers import choose, positions
+from ranvier.nn.functional.helpers import choose
 
 _OP = "scaled_dot_product_attention"
 
@@ -30,7 +31,7 @@ def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None, scale: fl
     """The softmax of every query's scores, written out: (..., queries, keys). A query that sees no key has zeros."""
     scores = query * scale @ key.mT
     if causal:
-        scores = choose(positions(query.shape[-2], trailing=1) < positions(key.shape[-2]), -math.inf, scores)
+        scores = choose(positions(query.shape[-2], 0, 2) < positions(key.shape[-2]), -math.inf, scores)
     if bias is None:
         return scores.softmax(-1)
     scores = scores + bias

@@ -6,8 +6,9 @@ from ranvier.core import Tensor
 from ranvier.core.dispatch import apply
 from ranvier.core.errors import DTypeError, ShapeError
 from ranvier.core.ops.gathering import checked
+from ranvier.core.ops.logic import positions
 from ranvier.core.primitives import indexing
-from ranvier.nn.functional.helpers import check_floating, choose, positions
+from ranvier.nn.functional.helpers import check_floating, choose
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -8,7 +8,7 @@ from ranvier.core import Tensor, dtypes
 from ranvier.core.dispatch import apply, is_tensor, scalar
 from ranvier.core.dtypes import DType
 from ranvier.core.errors import DTypeError
-from ranvier.core.primitives import elementwise, indexing
+from ranvier.core.primitives import elementwise
 from ranvier.core.shapes import Shape
 
 Sizes = int | Sequence[int]
@@ -18,11 +18,6 @@ def choose(condition: Tensor, a: Tensor | float, b: Tensor | float, dtype: DType
     """`a` where `condition` holds, else `b`. A number takes the type of the other, or two take `dtype`."""
     dtype = a.dtype if is_tensor(a) else b.dtype if is_tensor(b) else dtype
     return apply(elementwise.where, condition, *[x if is_tensor(x) else scalar(x, dtype) for x in (a, b)])
-
-
-def positions(size: int, dtype: DType = dtypes.int32, trailing: int = 0) -> Tensor:
-    """0, 1, ..., size - 1, followed by `trailing` dimensions of size 1."""
-    return apply(indexing.iota, size=size, dtype=dtype).reshape(size, *[1] * trailing)
 
 
 def per_channel(values: Tensor, rank: int) -> Tensor:

@@ -9,12 +9,13 @@ from ranvier.core.autograd import with_gradient
 from ranvier.core.dispatch import apply, is_tensor
 from ranvier.core.errors import ShapeError
 from ranvier.core.ops.gathering import checked
+from ranvier.core.ops.logic import positions
 from ranvier.core.primitives import indexing
 from ranvier.core.shapes import broadcast, replace_dim
 from ranvier.core.trace import named_scope
 from ranvier.nn.functional.activations import logsigmoid
 from ranvier.nn.functional.dense import cosine_similarity, pairwise_distance
-from ranvier.nn.functional.helpers import check_choice, check_floating, choose, per_channel, positions
+from ranvier.nn.functional.helpers import check_choice, check_floating, choose, per_channel
 
 
 def _reduce(losses: Tensor, reduction: str) -> Tensor:
@@ -141,7 +142,7 @@ class _Labels:
         target = (target.long() if target.dtype.is_integer else target).unsqueeze(self.axis)
         self.counted = target != ignore_index
         index = checked(op, choose(self.counted, target, 0), classes)
-        self.hot = positions(classes, trailing=input.ndim - self.axis - 1) == index.int()
+        self.hot = positions(classes, 0, input.ndim - self.axis) == index.int()
         self.weight = None if weight is None else apply(indexing.take, weight.detach().to(input.dtype), index)
 
     def total(self, x: Tensor) -> Tensor:

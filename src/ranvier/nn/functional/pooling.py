@@ -11,10 +11,11 @@ from ranvier.core import Tensor, dtypes
 from ranvier.core.autograd import with_gradient
 from ranvier.core.dispatch import apply, constant
 from ranvier.core.errors import ShapeError
+from ranvier.core.ops.logic import positions
 from ranvier.core.primitives import views
 from ranvier.core.shapes import Shape
 from ranvier.core.trace import named_scope
-from ranvier.nn.functional.helpers import Sizes, check_floating, choose, per_dimension, positions
+from ranvier.nn.functional.helpers import Sizes, check_floating, choose, per_dimension
 from ranvier.nn.functional.padding import extend
 from ranvier.nn.functional.sampling import blend, select
 

@@ -14,7 +14,8 @@ from ranvier.core.errors import ShapeError
 from ranvier.core.modes import is_tracing
 from ranvier.core.ops import joining
 from ranvier.core.ops.gathering import checked
-from ranvier.nn.functional.helpers import check_choice, choose, positions
+from ranvier.core.ops.logic import positions
+from ranvier.nn.functional.helpers import check_choice, choose
 from ranvier.nn.functional.padding import extend
 
 Lengths = Tensor | Sequence[int]
@@ -30,7 +31,7 @@ def checked_lengths(op: str, lengths: Lengths, steps: int, batch: int) -> Tensor
 
 def real_steps(lengths: Tensor, steps: int, rank: int) -> Tensor:
     """True before each sequence's end, shaped to broadcast against (steps, batch, ...) of `rank` dimensions."""
-    return (positions(steps, trailing=1) < lengths.int()).reshape(steps, len(lengths), *[1] * (rank - 2))
+    return (positions(steps, 0, 2) < lengths.int()).reshape(steps, len(lengths), *[1] * (rank - 2))
 
 
 @dataclass(init=False, eq=False)
