@@ -42,13 +42,16 @@ class Binding:
                 index += 1
             if owner._grad is not gradient:
                 self._new_gradients.append((owner, gradient))
-        self.unfinished = bool(self._new_gradients or self._written_arguments)
+        self._flags = [(source.find(arguments), flag) for source, flag in capture.flags_set]
+        self.unfinished = bool(self._new_gradients or self._written_arguments or self._flags)
 
     def finish(self, given: Sequence[Array]) -> None:
         """After a call that succeeded: hand out gradients, and put back arguments that had to be copied."""
         for owner, gradient in self._new_gradients:
             owner._grad = gradient
             gradients_changed()
+        for owner, flag in self._flags:
+            owner.requires_grad_(flag)
         for index, argument in self._written_arguments.items():
             if not np.may_share_memory(given[index], storage.root_of(argument)._data):
                 with grad_mode(False):

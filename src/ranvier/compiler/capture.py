@@ -40,6 +40,7 @@ class Capture:
     touched: list[Tensor]  # all outside tensors that the trace saw
     gradients_read: list[tuple[Source, Tensor | bool]]  # whether the owner had a `.grad`, or exactly which
     gradients_set: list[tuple[Source, bool]]  # whether it gets one, which is then the graph's next unfresh output
+    flags_set: list[tuple[Source, bool]]  # `requires_grad`, where the function leaves it changed
     structure: trees.Structure
     leaves: list[Any]  # of the result; for a tensor, `TENSOR` or `TENSOR_WITH_HISTORY`
 
@@ -59,20 +60,34 @@ def capture(call: Callable[[list[Tensor]], Any], arguments: Sequence[Tensor], gu
                 "The function draws from Python's or NumPy's random numbers, and a compiled program would repeat that "
                 "one draw for ever. Draw with rv.rand, rv.randint and the like, or pass the numbers in as a tensor."
             )
+        for leaf in leaves:
+            if not isinstance(leaf, Tensor) and any(
+                isinstance(x, Tensor) for x in trees.flatten(getattr(leaf, "__dict__", None))[0]
+            ):
+                raise TraceError(
+                    f"The function returns tensors inside a {type(leaf).__name__}, which cannot be rebuilt on each call. "
+                    "Return them in a tuple, a dict or a dataclass."
+                )
         results = [current(leaf) for leaf in leaves if isinstance(leaf, Tensor)]
         marks = iter(TENSOR if x._edge is None else TENSOR_WITH_HISTORY for x in results)
         leaves = [next(marks) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
 
         owners = [(Source(i), x, double) for i, (x, double) in enumerate(zip(arguments, doubles, strict=True))]
         owners += [(Source(x), x, double) for x, double in trace.doubles.values()]
-        read, written, outputs = [], [], [x._data for x in results]
+        read, written, flags, outputs = [], [], [], [x._data for x in results]
         roles: dict[int, Source] = {}
         for source, outside, double in owners:
             _check_double(outside, double)
+            if (
+                (outside._edge is None) != (double._edge is None)
+                and not has_history(double)
+                and not has_history(outside)
+            ):
+                flags.append((source, double._edge is not None))
             if id(double) in trace.gradients_read:
                 before = trace.gradients_read[id(double)]
                 # A gradient that the function also knows by name, or that is a view, has to stay that very tensor.
-                pinned = before is not None and (before._view is not None or id(before) in guards.tensors)
+                pinned = before is not None and (before._view is not None or id(before) in guards.reach.tensors)
                 read.append((source, before if pinned and before is not None else before is not None))
                 roles |= {} if before is None or pinned else {id(before): source._replace(gradient=True)}
             if id(double) in trace.gradients_set:
@@ -90,15 +105,10 @@ def capture(call: Callable[[list[Tensor]], Any], arguments: Sequence[Tensor], gu
 
     _check_overlaps([x for x, _ in trace.inputs], [doubles[i]._original for i, _ in updates if i >= len(arguments)])
     touched = [x for x, _ in trace.doubles.values() if id(x) not in roles]
-    return Capture(*_without_unused(graph, sources, len(arguments)), touched, read, written, structure, leaves)
+    return Capture(*_without_unused(graph, sources, len(arguments)), touched, read, written, flags, structure, leaves)
 
 
 def _check_double(outside: Tensor, double: Tensor) -> None:
-    if (outside._edge is None) != (double._edge is None) and not has_history(double):
-        raise TraceError(
-            "A compiled function must leave requires_grad of outside tensors as it found it. "
-            "Set it before the call, or work on `x.detach().requires_grad_()`."
-        )
     if double._root is None and double._version and has_history(outside):
         raise TraceError("A compiled function cannot change in place a tensor that has a history. Pass `x.detach()`.")
 

@@ -15,11 +15,11 @@ import numpy as np
 
 from ranvier.compiler import debug
 from ranvier.compiler.capture import capture
-from ranvier.compiler.guards import PLAIN, Guards
+from ranvier.compiler.guards import Guards, same, undo
 from ranvier.compiler.program import Program
+from ranvier.compiler.reach import PLAIN, Reach
 from ranvier.core import Tensor, trees
 from ranvier.core.dispatch import current
-from ranvier.core.dtypes import DType
 from ranvier.core.errors import TraceError
 from ranvier.core.modes import mode
 from ranvier.core.ops.creation import from_numpy
@@ -64,7 +64,7 @@ class _Call:
                 self.tensors.append(leaf)
                 self.positions.append(position)
             else:
-                key.append((type(leaf), repr(leaf)) if isinstance(leaf, (*PLAIN, DType)) else id(leaf))
+                key.append((type(leaf), repr(leaf)) if isinstance(leaf, PLAIN) else id(leaf))
         self.key = tuple(key)
 
     def others(self) -> dict[str, Any]:
@@ -171,23 +171,39 @@ class CompiledFunction:
     def _compile(self, call: _Call) -> Program:
         def traced(doubles: list[Tensor]) -> Any:
             args, kwargs = call.arguments(doubles)
-            return self.__wrapped__(*args, **kwargs)
+            before = trees.flatten((args, kwargs))
+            result = self.__wrapped__(*args, **kwargs)
+            leaves, structure = trees.flatten((args, kwargs))
+            if structure != before[1] or not all(map(same, leaves, before[0])):
+                raise TraceError(
+                    "The function changes a list or dict that it was given, which a compiled program cannot repeat. "
+                    "Return the new contents instead, or write into the tensors that it holds with `.copy_()`."
+                )
+            return result
 
         started = time.perf_counter()
         roots = {self._name: self.__wrapped__, **call.others()}
         guards = Guards(roots)
-        captured = capture(traced, call.tensors, guards)
-        if guards.changes() and (escaped := [x for x in Guards(roots).escaped if x not in guards.escaped]):
-            guards.restore()
+        try:
+            captured = capture(traced, call.tensors, guards)
+            escaped = [x for x in Reach(roots).escaped if x not in guards.reach.escaped] if guards.changes() else []
+        finally:
+            # Like its tensors' values, what the function rebinds changes when the program runs, and only then.
+            rebindings, reusable = guards.rebindings()
+            undo(rebindings)
+        if escaped:
             raise TraceError(
                 f"The function stores a tensor in `{escaped[0]}`, which would happen once, while it is traced, and not "
                 "on each call. Return the tensor instead, or write it into an existing one with `.copy_()`."
             )
-        program = Program(captured, guards, len(call.tensors), self._lock)
+        guards.watch_large_arrays([tensor._data for tensor in captured.touched])
+        program = Program(captured, guards, rebindings, len(call.tensors), self._lock)
         programs = self._programs.setdefault(call.key, [])
-        reason = f"{', '.join(programs[0].changes()[:3])} changed" if programs else "the arguments are new"
+        changed = programs[0].changes() if programs else guards.changes()
+        reason = f"{', '.join(changed[:3])} changed" if changed else "the arguments are new"
         self._count_trace(call.key, reason)
-        programs[:] = [program, *programs[: _MOST_TRACES - 1]]
+        if reusable:
+            programs[:] = [program, *programs[: _MOST_TRACES - 1]]
         if len(self._programs) > _MOST_SIGNATURES:
             oldest = next(iter(self._programs))
             del self._programs[oldest]

@@ -40,5 +40,6 @@ class Graph:
         return graph
 
     def describe(self, origins: bool = False) -> str:
-        roles = f"{self.fresh_outputs} of {len(self.outputs)} outputs fresh, then updates of inputs {[i for i, _ in self.updates]}"
+        updated = [index for index, _ in self.updates]
+        roles = f"{self.fresh_outputs} of {len(self.outputs)} outputs fresh, then updates of inputs {updated}"
         return f"{describe(self.roots(), self.inputs, origins)}\n{roles}; settled inputs {self.settled}"

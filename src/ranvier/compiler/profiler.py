@@ -33,13 +33,12 @@ class Profile:
 
     def table(self, by_time: bool = True, most: int | None = None) -> str:
         rows = sorted(self.kernels, key=lambda k: -k.seconds) if by_time else self.kernels
-        lines = [f"{'µs':>10} {'share':>6} {'of its limit':>16}  {'phase':>5}  {'kernel':<52} layer"]
+        lines = [f"{'µs':>10} {'share':>6} {'of its limit':>16}  {'phase':>5}  {'kernel':<60} layer"]
         for k in rows[:most]:
             limit = f"{k.share_of_limit:.0%} {k.limit}"
+            times = f"{k.seconds * 1e6:10.1f} {k.seconds / self.seconds:6.1%}"
             where = f"{k.layer}  {k.line}".strip()
-            lines.append(
-                f"{k.seconds * 1e6:10.1f} {k.seconds / self.seconds:6.1%} {limit:>16}  {k.phase:5}  {k.name:<52} {where}"
-            )
+            lines.append(f"{times} {limit:>16}  {k.phase:5}  {k.name:<60} {where}")
         if rest := rows[len(lines) - 1 :]:
             seconds = sum(k.seconds for k in rest)
             lines.append(f"{seconds * 1e6:10.1f} {seconds / self.seconds:6.1%} {'':25}{len(rest)} more kernels")

@@ -13,7 +13,7 @@ import numpy as np
 from ranvier.compiler.binding import Array, Binding
 from ranvier.compiler.capture import TENSOR, TENSOR_WITH_HISTORY, Capture
 from ranvier.compiler.cpu.executable import Executable, Frame
-from ranvier.compiler.guards import Guards
+from ranvier.compiler.guards import Guards, Rebinding, undo
 from ranvier.core import Tensor, storage, trees
 from ranvier.core.dispatch import array_of, wrap
 from ranvier.core.modes import grad_mode
@@ -46,8 +46,10 @@ class _Caller(Frame):
 
 
 class Program:
-    def __init__(self, capture: Capture, guards: Guards, arguments: int, lock: threading.Lock) -> None:
-        self.capture, self.guards = capture, guards
+    def __init__(
+        self, capture: Capture, guards: Guards, rebindings: list[Rebinding], arguments: int, lock: threading.Lock
+    ) -> None:
+        self.capture, self.guards, self._rebindings = capture, guards, rebindings
         graph = capture.graph
         fresh = range(len(graph.inputs), len(graph.inputs) + graph.fresh_outputs)
         self.executable = Executable(graph, [*range(arguments), *fresh])
@@ -62,7 +64,9 @@ class Program:
         self._settled = [capture.sources[index].find(()) for index in graph.settled]
         self._facts = [(tensor, _facts(tensor)) for tensor in capture.touched]
 
-        changed = [capture.sources[index] for index, _ in graph.updates] + [s for s, _ in capture.gradients_set]
+        changed = [capture.sources[index] for index, _ in graph.updates] + [
+            s for s, _ in capture.gradients_set + capture.flags_set
+        ]
         involved = changed + [source for source, _ in capture.gradients_read]
         self.changed_arguments = {s.owner for s in involved if isinstance(s.owner, int)}
         self.changed_roots = {id(storage.root_of(s.owner)) for s in involved if isinstance(s.owner, Tensor)}
@@ -75,7 +79,7 @@ class Program:
 
         # Whether a call leaves everything as this program expects to find it, so that it can run again at once.
         read = {_identity(source): found for source, found in capture.gradients_read}
-        self.repeats = not guards.changes() and all(
+        self.repeats = not (rebindings or guards.changes() or capture.flags_set) and all(
             _identity(source) not in read or not (sets or read[_identity(source)] is not False)
             for source, sets in capture.gradients_set
         )
@@ -105,7 +109,7 @@ class Program:
 
     def changes(self) -> list[str]:
         """Why it no longer applies, for a warning."""
-        tensors = [self.guards.tensors.get(id(x), "a tensor") for x, facts in self._facts if _facts(x) != facts]
+        tensors = [self.guards.reach.tensors.get(id(x), "a tensor") for x, facts in self._facts if _facts(x) != facts]
         return [*self.guards.changes(), *tensors] or ["which tensors have a `.grad`"]
 
     def aliased(self, arguments: Sequence[Tensor]) -> list[int]:
@@ -131,6 +135,7 @@ class Program:
             with grad_mode(False):
                 for tensor, value in zip(written, values, strict=True):
                     storage.assign(tensor, wrap(value))
+            undo(self._rebindings)
             for owner, gradient in zip(owners, gradients, strict=True):
                 owner.grad = gradient
 
@@ -176,12 +181,14 @@ class Program:
                 self._idle.append(frame)
             if binding.unfinished:
                 binding.finish(arrays)
+            for write, _, value in self._rebindings:
+                write(value)
         finally:
             if lock:
                 lock.release()
         if self._single:
-            shape, dtype, edge = self._results[0]
-            return new_tensor(arrays[-1], shape, dtype, edge)
+            size, kind, edge = self._results[0]
+            return new_tensor(arrays[-1], size, kind, edge)
         outputs = zip(arrays[len(arguments) :], self._results, strict=True)
         results = (new_tensor(array, *facts) for array, facts in outputs)
         leaves = [next(results) if x is TENSOR or x is TENSOR_WITH_HISTORY else x for x in self.capture.leaves]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import prod
 
 from ranvier.compiler.cpu.kernels.base import CACHE_LINE
-from ranvier.compiler.cpu.kernels.product import Blocking
+from ranvier.compiler.cpu.kernels.product import Blocking, Packing
 from ranvier.compiler.cpu.kernels.tile import Depth, Tile, choose_tile
 from ranvier.compiler.cpu.target import Target
 from ranvier.core.dtypes import DType
@@ -70,19 +70,20 @@ def plan(problem: Problem, target: Target, threads: int) -> Blocking:
     pitch = abs(p.depth[-1].right) * itemsize
     in_place = p.column_stride == 1 or p.columns == 1
     compact = pitch <= tile.columns * itemsize or pitch * min(p.steps, most_depth) <= target.l1_bytes // 2
+    packing: Packing
     if in_place and (compact or (rows <= 2 * tile.rows and not p.reused)):
         packing = "none"
     else:
         packing = "before" if p.reused or by_rows else "here"
 
     if by_rows:
-        return Blocking(tile, packing, most_depth, 1, None)  # type: ignore[arg-type]
+        return Blocking(tile, packing, most_depth, 1, None)
     panels = -(-p.columns // tile.columns)
     panel_bytes = min(p.steps, most_depth) * tile.columns * itemsize
     least_blocks = -(-panels // max(1, target.l2_bytes // 2 // panel_bytes))
     grid = _grid(p, tile, threads, least_blocks, p.steps > most_depth, (packs_left, packing == "here"))
     left_rows = _LEFT_ROWS // tile.rows * tile.rows * packs_left
-    return Blocking(tile, packing, most_depth, grid[1], grid[0], left_rows)  # type: ignore[arg-type]
+    return Blocking(tile, packing, most_depth, grid[1], grid[0], left_rows)
 
 
 def _grid(

@@ -83,7 +83,8 @@ def contract(
 
 
 def _columns(axes: Sequence[Free]) -> tuple[Shape, list[Shape]]:
-    sizes, *strides = zip(*axes, strict=True) if axes else ((),) * 4
+    """The sizes, and the strides of the left operand, the right operand and the result."""
+    sizes, *strides = (tuple(axis[field] for axis in axes) for field in range(4))
     return sizes, strides
 
 

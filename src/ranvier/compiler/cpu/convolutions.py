@@ -32,7 +32,7 @@ def _padded(lowering: Lowering, node: Node, padding: products.Padding) -> Access
     value = lowering.values[node]
     shape = node.shape[:2] + products.padded_sizes(node.shape[2:], padding)
     if shape == node.shape and value.op == "load" and (node.shape[1] == 1 or value.detail.strides[1] == 1):
-        return value.detail  # type: ignore[no-any-return]
+        return value.detail
     if (node, padding) not in lowering.padded:
         loop, lowering.loop = lowering.loop, node.loop
         image = lowering.padded[node, padding] = lowering.allocate(shape, node.dtype, CHANNELS_LAST)
@@ -102,7 +102,7 @@ class _Phase(NamedTuple):
     """Along one axis, the input positions `first`, `first` + stride... and the kernel taps that reach them."""
 
     first: int
-    count: int
+    size: int
     taps: range
     source: int  # the output position that the first tap links to the first input position
     source_step: int  # how that moves from tap to tap
@@ -132,14 +132,14 @@ def _conv_input_grad(lowering: Lowering, node: Node) -> Expr:
     padding = []
     for phases, size in zip(axes, g.shape[2:], strict=True):
         reached = [x for x in phases if x.taps]
-        highest = max((x.source + x.count - 1 + (len(x.taps) - 1) * x.source_step for x in reached), default=0)
+        highest = max((x.source + x.size - 1 + (len(x.taps) - 1) * x.source_step for x in reached), default=0)
         padding.append((max(0, -min((x.source for x in reached), default=0)), max(0, highest + 1 - size)))
     gradient, kernel = _padded(lowering, g, tuple(padding)), _weight(lowering, weight, p["groups"])
     result = lowering.allocate(node.shape, node.dtype, CHANNELS_LAST)
     outputs = weight.shape[0] // p["groups"]
     for pair in itertools.product(*axes):
         part = region(result, (0, 0, *(x.first for x in pair)), (1, 1, *p["stride"]))
-        shape = (*node.shape[:2], *(x.count for x in pair))
+        shape = (*node.shape[:2], *(x.size for x in pair))
         if not all(x.taps for x in pair):
             lowering.store(part, shape, arrays.constant(0, node.dtype))
             continue
@@ -162,7 +162,7 @@ def _spreading_pays(lowering: Lowering, node: Node) -> bool:
     lanes = lowering.target.lanes(node.dtype)
     direct = prod(node.shape[2:]) / prod(p["stride"]) * rows * columns * -(-inputs // lanes) * outputs
     adding = 8 * rows * -(-columns * inputs // lanes)
-    return prod(g.shape[2:]) * (-(-rows * columns * inputs // lanes) * outputs + adding) < 0.8 * direct  # type: ignore[no-any-return]
+    return prod(g.shape[2:]) * (-(-rows * columns * inputs // lanes) * outputs + adding) < 0.8 * direct
 
 
 def _spread(lowering: Lowering, node: Node) -> Expr:

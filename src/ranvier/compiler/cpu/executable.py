@@ -118,7 +118,7 @@ class Frame:
         """The seconds that each thread spent in each call of the program since `start_timing`."""
         self._words[runtime.TIMINGS] = 0
         seconds, ticks = np.subtract(self._clocks(), self._timing_since)
-        return self._ticks * (seconds / max(ticks, 1))  # type: ignore[no-any-return]
+        return self._ticks * (seconds / max(ticks, 1))
 
     def _clocks(self) -> tuple[float, int]:
         ticks = ctypes.c_int64()

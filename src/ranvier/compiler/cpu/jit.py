@@ -60,7 +60,13 @@ def object_code(text: str, target: Target, assembly: bool = False) -> Any:
             passes.add_sroa_pass()
             passes.add_simplify_cfg_pass()
             passes.run(module, builder)
-        return machine.emit_assembly(module) if assembly else machine.emit_object(module)
+        # Loop strength reduction would more than double the time, to keep more pointers than there are registers.
+        # The switch is the whole process's, so it is put back for other users of LLVM.
+        llvm.set_option("ranvier", "-disable-lsr")
+        try:
+            return machine.emit_assembly(module) if assembly else machine.emit_object(module)
+        finally:
+            llvm.set_option("ranvier", "-disable-lsr=false")
 
 
 class Library:

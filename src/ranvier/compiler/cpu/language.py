@@ -124,10 +124,10 @@ class Value:
     def __neg__(self) -> Value:
         if self.dtype.is_floating_point:
             return self.function.pure(f"fneg {self}", self.dtype, self.lanes, self)
-        return 0 - self  # type: ignore[no-any-return]
+        return 0 - self
 
     def __invert__(self) -> Value:
-        return self ^ -1  # type: ignore[no-any-return]
+        return self ^ -1
 
     def convert(self, op: str, dtype: DType) -> Value:
         """One of LLVM's conversions, such as "bitcast" or "sitofp"."""
@@ -248,7 +248,7 @@ class Function:
         return self.pure(f"select {condition}, {a}, {b}", a.dtype, lanes, condition, a, b)
 
     def opaque(self, x: Value) -> Value:
-        """The same value, fixed even if it is undefined, and not to be analysed further."""
+        """The same value, but one fixed number even if it is undefined."""
         return self.pure(f"freeze {x}", x.dtype, x.lanes, x)
 
     def lesser(self, a: Any, b: Any) -> Any:
@@ -306,7 +306,7 @@ class Function:
     def load(self, pointer: Value, dtype: DType, lanes: int = 1, *, fixed: bool = False) -> Value:
         """`lanes` consecutive elements. `fixed` promises that they do not change while the function runs."""
         if dtype is bool_:
-            return self.load(pointer, uint8, lanes, fixed=fixed).differs(0)  # type: ignore[no-any-return]
+            return self.load(pointer, uint8, lanes, fixed=fixed).differs(0)
         whole, mask = self._mask(dtype, lanes)
         text = f"load {type_name(dtype, lanes)}, {pointer}, align 1"
         if mask is not None:

@@ -106,7 +106,7 @@ class Lowering(Builder):
             self.store(room, node.shape, value)
             value = self.values[node] = load(room)
             self.loop, self.origin = outer, outer_origin
-        return value.detail  # type: ignore[no-any-return]
+        return value.detail
 
     def operand(self, node: Node, shape: Shape | None = None) -> Expr:
         """The node's value, broadcast to `shape`. Work that would be repeated is done once, beforehand."""
@@ -135,7 +135,7 @@ class Lowering(Builder):
             if len(self.users[node]) == 1:
                 self._unfinished.add(value.detail.array)
             return value
-        return getattr(self, "_" + name)(node, *node.inputs, **node.params)  # type: ignore[no-any-return]
+        return getattr(self, "_" + name)(node, *node.inputs, **node.params)
 
     def _elementwise(self, node: Node) -> Expr:
         name = node.primitive.name
@@ -201,15 +201,17 @@ class Lowering(Builder):
         return self.next_version(self.realize(value, base.shape, order))
 
     def _update_slice(self, node: Node, base: Node, part: Node, starts: Shape, steps: Shape) -> Expr:
-        leading = base if arrays.accesses([self.values[base]]) or not part.size else part
+        if part.size == 0:
+            return load(self.realize(self.values[base], base.shape))
+        leading = base if arrays.accesses([self.values[base]]) else part
         order = preferred_order(leading.shape, [self.values[leading]])
-        if set(steps) <= {1} and part.size and base.primitive is not views.update_slice:
+        if set(steps) <= {1} and base.primitive is not views.update_slice:
             result = self.allocate(node.shape, node.dtype, order)
             self.fill_around(result, node.shape, starts, part.shape, self.values[base])
         else:
             result = self._own_copy(base, order)
         self.store(region(result, starts, steps), part.shape, self.values[part])
-        return load(result if part.size else result._replace(array=result.array.replaces))
+        return load(result)
 
     def _rows(self, table: Access, index: Node, shape: Shape) -> tuple[Access, Expr]:
         """Row 0 of `table` for every element of `index`, and how far from there the indexed row lies."""

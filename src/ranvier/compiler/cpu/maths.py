@@ -93,7 +93,7 @@ def _sine(x: Value, quarter_turns: int) -> Value:
     r = ((turns - nearest) * math.pi).convert("fptrunc", float32)
     odd = (nearest + 1.5 * 2**52).convert("bitcast", int64).convert("trunc", int32) << 31
     value = r * formulas.polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)])
-    return (_clamp(value, -1.0, 1.0).convert("bitcast", int32) ^ odd).convert("bitcast", float32)  # type: ignore[no-any-return]
+    return (_clamp(value, -1.0, 1.0).convert("bitcast", int32) ^ odd).convert("bitcast", float32)
 
 
 @_float32_form
@@ -168,7 +168,7 @@ def cast(x: Value, dtype: DType) -> Value:
     if dtype.is_half:
         return _to_half(cast(x, float32), dtype)
     if dtype is bool_:
-        return x.differs(0)  # type: ignore[no-any-return]
+        return x.differs(0)
     signed, widens = x.dtype.kind == "int", x.dtype is bool_ or dtype.itemsize > x.dtype.itemsize
     if not x.dtype.is_floating_point:
         if x.dtype is bool_ and dtype.is_floating_point:

@@ -150,7 +150,7 @@ class Scheduler:
                 load[owner] += bundle.cycles * (end - begin) / bundle.units
 
     def _chunk_length(self, bundle: Bundle, divisions: list[Division], grain: int) -> int:
-        """Short enough for a chunk's rows to stay in cache and to be worth taking over, long enough to reuse weights."""
+        """Short enough for its rows to stay in cache and for taking over, long enough to reuse the weights."""
         if bundle.rounds > 1:
             return bundle.units
         pieces = min(bundle.cycles / _CHUNK, 8 * self.threads) if self.threads > 1 else 1

@@ -91,7 +91,7 @@ class Attention(Kernel):
 
 
 class _Matrix(NamedTuple):
-    """In scratch memory. Strides count elements; a packed one has `panel` more for each column that a panel starts at."""
+    """In scratch memory, with strides in elements. A panel starts at `panel` times its first column."""
 
     start: Value
     row: int
@@ -132,7 +132,7 @@ class _Writer:
         return _Matrix(self.code.reserve(Buffer((rows + self.spare_rows) * pitch, self.dtype)), pitch)
 
     def _at(self, matrix: _Matrix, row: Index, column: Index) -> Value:
-        return matrix.start + row * (matrix.row * self.size) + column * (matrix.column * self.size)  # type: ignore[no-any-return]
+        return matrix.start + row * (matrix.row * self.size) + column * (matrix.column * self.size)
 
     def write(self) -> None:
         f, kernel = self.f, self.kernel
@@ -146,7 +146,7 @@ class _Writer:
 
     @contextmanager
     def _blocks(self, share: Index, keys: _Matrix) -> Iterator[tuple[Index, Index, Index, _Matrix, _Matrix]]:
-        """For each block of queries: its first row, its rows, the keys that it sees, the scaled queries, their scores."""
+        """For each block of queries: its first row, its rows, how many keys it sees, the scaled queries, the scores."""
         f, kernel = self.f, self.kernel
         queries, scores = self._matrix(kernel.block, self.pitch), self._matrix(kernel.block, self.score_pitch)
         with f.loop(share * kernel.block, self.queries, kernel.block * kernel.shares) as first:

@@ -133,13 +133,13 @@ class Code:
             self.arguments.append(access)
         base = self.f.load(self.f.arguments[0] + 8 * index, POINTER, fixed=True)
         size = access.dtype.itemsize
-        return base + (access.offset - self.arguments[index].offset) * size + offset * size  # type: ignore[no-any-return]
+        return base + (access.offset - self.arguments[index].offset) * size + offset * size
 
     def address(self, access: Access, coordinates: Sequence[Index]) -> Value:
         """The address at `coordinates`, which may cover just the first axes."""
         size = access.dtype.itemsize
         strides = [stride * size for stride in access.strides[: len(coordinates)]]
-        return self.pointer(access) + dot(coordinates, strides)  # type: ignore[no-any-return]
+        return self.pointer(access) + dot(coordinates, strides)
 
     def is_fixed(self, access: Access) -> bool:
         return access.array.buffer not in self._written

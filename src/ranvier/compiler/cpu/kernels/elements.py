@@ -39,14 +39,18 @@ class StoringKernel(Kernel):
 
     shape: Shape
     stores: list[Store] = field(default_factory=list)
+    _uses: tuple[object, list[Use]] = field(default=(None, []), init=False, repr=False)
 
     def values(self) -> list[Expr]:
         return [store.value for store in self.stores]
 
     def uses(self) -> list[Use]:
-        reads = [x for x in arrays.parts(self.values()) if x.op in ("load", "gather")]
-        found = [Use(x.detail, self.shape, indexed=x.op == "gather") for x in reads]
-        return found + [Use(store.access, self.shape, writes=True) for store in self.stores]
+        key = (self.shape, *self.values(), *self.stores)
+        if key != self._uses[0]:  # every pass asks, and the answer seldom changes
+            reads = [x for x in arrays.parts(self.values()) if x.op in ("load", "gather")]
+            found = [Use(x.detail, self.shape, indexed=x.op == "gather") for x in reads]
+            self._uses = key, found + [Use(store.access, self.shape, writes=True) for store in self.stores]
+        return self._uses[1]
 
     def checks_indices(self) -> bool:
         return any(x.op == "check_index" for x in arrays.parts(self.values()))
@@ -101,20 +105,20 @@ class Lanes:
 
     def __init__(self, code: Code, coordinates: Sequence[Index], count: int, accumulator: Value | None = None) -> None:
         self.code, self.f, self.coordinates, self.count = code, code.f, coordinates, count
-        self._accumulator = accumulator
+        self._sums = accumulator
         self._known: dict[Expr, Value] = {}
 
     def value(self, expr: Expr) -> Value:
         if expr not in self._known:
             operands = [self.value(x) for x in expr.operands]
-            special = getattr(self, "_" + expr.op, None) if expr.op != "accumulator" else lambda _: self._accumulator
+            special = getattr(self, "_" + expr.op, None)
             self._known[expr] = special(expr, *operands) if special else maths.OPERATIONS[expr.op](*operands)
         return self._known[expr]
 
     def with_accumulator(self, accumulator: Value, expr: Expr) -> Value:
         """The value of an operation that has the accumulator as one of its operands."""
         operands = [accumulator if x.op == "accumulator" else self.value(x) for x in expr.operands]
-        return maths.OPERATIONS[expr.op](*operands)  # type: ignore[no-any-return]
+        return maths.OPERATIONS[expr.op](*operands)
 
     def run(self, stores: Sequence[Store]) -> None:
         """Evaluate all, then store all: a store may overwrite what another's value reads."""
@@ -143,6 +147,9 @@ class Lanes:
         if stride in (0, 1):
             return [first], self.count if stride else 1
         return [first + lane * stride * size for lane in range(self.count)], 1
+
+    def _accumulator(self, expr: Expr) -> Value | None:
+        return self._sums
 
     def _constant(self, expr: Expr) -> Value:
         return self.f.value(np.frombuffer(expr.detail, expr.dtype.numpy)[0].item(), expr.dtype)

@@ -239,7 +239,7 @@ class Scatter(Nest):
 
     def _visit(self, lanes: Lanes, totals: dict[Store, Variable]) -> None:
         ((access, expr, combine),) = self.stores
-        value, shift = lanes.value(expr), self.shift and lanes.value(self.shift)
+        value, shift = lanes.value(expr), lanes.value(self.shift) if self.shift else None
         if combine:
             value = maths.OPERATIONS[combine](lanes.read(access, shift), value)
         lanes.write(access, value, shift)

@@ -46,7 +46,7 @@ def pack(
 
     def place(column: Index) -> Value:
         panel, within = (column - first) // tile.columns, (column - first) % tile.columns
-        return destination + (panel * (prod(sizes) * tile.columns) + within) * size  # type: ignore[no-any-return]
+        return destination + (panel * (prod(sizes) * tile.columns) + within) * size
 
     if stride == 1:
         whole = columns // tile.columns * tile.columns

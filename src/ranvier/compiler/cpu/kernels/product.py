@@ -22,13 +22,15 @@ from ranvier.compiler.cpu.language import Index, Value, Variable
 from ranvier.compiler.cpu.target import Target
 from ranvier.core.shapes import Shape
 
+# The right operand is read where it lies, was packed by a `Pack` kernel, or is packed block by block here.
+Packing = Literal["none", "before", "here"]
+
 
 class Blocking(NamedTuple):
     """How a product is cut up for registers, caches and threads."""
 
     tile: Tile
-    # The right operand is read where it lies, was packed by a `Pack` kernel, or is packed block by block here.
-    packing: Literal["none", "before", "here"]
+    packing: Packing
     most_depth: int
     column_blocks: int
     row_blocks: int | None  # None if the units are rows, so that neighbouring kernels can share a thread's rows
@@ -61,7 +63,11 @@ class Product(StoringKernel):
     def describe(self) -> str:
         batch, rows, columns, depth = self.sizes
         tile, how = self.blocking[:2]
-        return f"product {f'{batch}x' * (batch > 1)}{rows}x{columns}x{depth} tile {tile.rows}x{tile.columns} packing {how}{' and left' * bool(self.blocking.left_rows)}"
+        packed = {"none": [], "before": ["prepacked"], "here": ["packs right"]}[how] + ["packs left"] * bool(
+            self.blocking.left_rows
+        )
+        sizes = f"{f'{batch}x' * (batch > 1)}{rows}x{columns}x{depth}"
+        return ", ".join([f"product {sizes}", f"tile {tile.rows}x{tile.columns}", *packed])
 
     def all_strides(self) -> list[Shape]:
         return [*super().all_strides(), self.left.strides, self.right.strides]
@@ -106,7 +112,7 @@ class Product(StoringKernel):
 
 
 class _Rows(NamedTuple):
-    """The rows of a tile. It starts at `top`, with coordinates `corner`, and those from `first` to `stop` are its own."""
+    """A tile's rows. It starts at `top`, with coordinates `corner`; those from `first` to `stop` are its own."""
 
     batch: list[Index]
     corner: list[Index]
@@ -238,7 +244,8 @@ class _Writer:
         if not self.left_rows:
             with f.loop(*rows, height) as first:
                 row = self._rows(batch, first, rows[1])
-                yield row, [self.code.address(left, self._row(row, i)) + offset for i in range(height)], depth
+                lefts = [self.code.address(left, self._row(row, i)) + offset for i in range(height)]
+                yield row, lefts, depth
             return
         # Its rows are side by side and its steps far apart, so a tile would use a sliver of each line that it loads.
         panel, steps = Tile(1, 1, height), prod(self.block_sizes)
@@ -336,7 +343,7 @@ class _Writer:
     def _in_strip(self, i: Index, column: Sum, first: Index) -> Value:
         size = self.dtype.itemsize
         pitch = self.cell_columns * size | CACHE_LINE
-        return self.strip + dot([i, column, first], [pitch, size, -size])  # type: ignore[no-any-return]
+        return self.strip + dot([i, column, first], [pitch, size, -size])
 
     def _strip_rows(self, rows: _Rows) -> AbstractContextManager[Index]:
         return self.f.loop(*((0, self.tile.rows) if self.aligned else (rows.first - rows.top, rows.stop - rows.top)))

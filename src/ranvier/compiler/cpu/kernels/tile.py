@@ -102,8 +102,6 @@ def multiply(
     else:
         outer.append(inner)
     with walk(f, outer, size) as (left_offset, right_offset):
-        # Hidden from LLVM, which would keep a pointer for each unrolled step and run out of registers.
-        rows = [f.opaque(row + left_offset) if unroll > 2 else row + left_offset for row in rows]
         for step in range(unroll):
             vectors = []
             for j, width in enumerate(widths):
@@ -114,7 +112,7 @@ def multiply(
                     else f.shuffle(vector, vector, [*range(width), *[0] * (lanes - width)])
                 )
             for row, row_sums in zip(rows, sums, strict=True):
-                number = f.load(row + step * inner.left * size, dtype).spread(lanes)
+                number = f.load(row + left_offset + step * inner.left * size, dtype).spread(lanes)
                 for vector, total in zip(vectors, row_sums, strict=True):
                     total.set(f.intrinsic("fmuladd", number, vector, total.get()))
     return [[total.get() for total in row] for row in sums]

@@ -11,6 +11,7 @@ from ranvier.compiler.cpu.kernels import packing
 from ranvier.compiler.cpu.kernels.base import Code, Division, Kernel, Use
 from ranvier.compiler.cpu.kernels.nest import Nest
 from ranvier.compiler.cpu.kernels.tile import Depth
+from ranvier.compiler.cpu.language import Index
 from ranvier.compiler.cpu.target import Target
 from ranvier.core.shapes import Shape
 
@@ -67,7 +68,7 @@ class Transpose(Kernel):
         lanes = code.target.lanes(dtype)
         with f.loop(code.begin, code.end) as unit:
             *outer, band = unravel(unit, [*self.shape[:-2], self._bands])
-            height = rows if self._bands == 1 else _BAND
+            height: Index = rows if self._bands == 1 else _BAND
             if self._bands > 1 and rows % _BAND:
                 height = f.where(band.equals(self._bands - 1), f.value(_BAND + rows % _BAND, band.dtype), _BAND)
             with f.loop(0, columns, lanes) as start:
