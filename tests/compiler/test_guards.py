@@ -1,6 +1,8 @@
 """A Python value that a trace baked in causes a new trace or an error when it changes, never a stale result."""
 
+import collections
 import dataclasses
+import os
 import random
 import types
 
@@ -161,7 +163,7 @@ def test_a_python_counter_counts_and_is_named_in_a_warning():
     assert counting.repeat(2, rv.ones(1)).item() == 8
 
 
-@pytest.mark.parametrize("draw", [lambda: random.random(), lambda: np.random.rand()])  # noqa: NPY002
+@pytest.mark.parametrize("draw", [lambda: random.random(), lambda: np.random.rand()])
 def test_outside_randomness_is_refused(draw):
     with pytest.raises(rv.TraceError, match="random"):
         rv.compile(lambda x: x * draw())(rv.ones(1))
@@ -179,3 +181,69 @@ def test_freezing_a_parameter_is_noticed():
     model.bias.requires_grad = False
     step()
     assert model.bias.grad is None and model.weight.grad.tolist() == [[1, 1]]
+
+
+def test_what_the_function_rebinds_is_rebound_on_every_call():
+    model, phase = nn.Dropout(0.5), 0
+
+    @rv.compile
+    def alternate(x):
+        nonlocal phase
+        phase = (phase + 1) % 2
+        model.train(phase == 1)
+        return x * phase
+
+    for expected in (1, 0, 1, 0, 1):
+        assert alternate(rv.ones(1)).item() == phase == model.training == expected
+    assert alternate.repeat(3, rv.ones(1)).item() == 0 and alternate.trace_count == 3
+
+
+def test_a_function_that_changes_a_container_runs_each_time():
+    log = []
+    compiled = rv.compile(lambda x: (log.append(1), x * len(log))[1])
+    for _ in range(2):
+        assert [compiled(rv.ones(1)).item() for _ in range(2)] == [1, 2]
+        log.clear()
+
+
+def test_a_global_that_only_shares_an_attributes_name_causes_no_trace(monkeypatch):
+    compiled = rv.compile(lambda x: x.data.sum())
+    for step in range(3):
+        monkeypatch.setitem(globals(), "data", step)
+        compiled(rv.ones(2))
+    assert compiled.trace_count == 1
+
+
+def test_a_large_array_is_checked_unless_only_its_size_is_used():
+    large = np.zeros(400_000, np.float32)
+    follows(lambda x: x * float(large[7]), large.fill)
+    measuring = rv.compile(lambda x: x * len(large) * large.shape[0])
+    for value in range(3):
+        large.fill(value)
+        measuring(rv.ones(1))
+    assert measuring.trace_count == 1
+
+
+def test_attributes_added_later_and_hidden_in_a_mapping(monkeypatch):
+    settings, table, weight = types.SimpleNamespace(), collections.UserDict(factor=1), nn.Parameter(rv.ones(3))
+    weight.factor = 1
+    follows(lambda x: x * getattr(settings, "factor", 1), lambda v: v > 2 and setattr(settings, "factor", v))
+    follows(lambda x: x * table["factor"], lambda value: table.update(factor=value))
+    follows(lambda x: x * weight.factor, lambda value: setattr(weight, "factor", value))
+    follows(lambda x: x * int(os.environ["FACTOR"]), lambda value: monkeypatch.setenv("FACTOR", str(value)))
+
+
+def test_an_iterator_and_a_changed_argument_list_are_refused():
+    batches = iter([rv.ones(1), rv.zeros(1)])
+    with pytest.raises(rv.TraceError, match="iterator `batches`"):
+        rv.compile(lambda: next(batches) + 1)()
+    with pytest.raises(rv.TraceError, match="list or dict"):
+        rv.compile(lambda cache: cache.append(cache[0] + 1))([rv.ones(1)])
+
+
+def test_requires_grad_may_be_set_inside():
+    saliency = rv.compile(lambda x: (x.requires_grad_() ** 2).sum().backward())
+    for value in (1.0, 2.0, 3.0):
+        x = rv.full((1,), value)
+        saliency(x)
+        assert x.requires_grad and x.grad.item() == 2 * value

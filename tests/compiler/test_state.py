@@ -222,6 +222,8 @@ def test_rebinding_state_is_refused_and_undone():
 
 def test_a_tensor_that_escaped_cannot_be_used():
     class Box:
+        __slots__ = ("value",)
+
         def __init__(self, value):
             self.value = value
 
