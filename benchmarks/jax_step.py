@@ -70,7 +70,7 @@ def _conv(x: Any, weight: Any, stride: int, padding: int) -> Any:
 
 
 def _depthwise(x: Any, weight: Any, stride: int, padding: int) -> Any:
-    """A sum of shifted images, which XLA runs many times faster than its own grouped convolution."""
+    """A sum of shifted images, which XLA runs faster than its own grouped convolution."""
     x = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
     reach = x.shape[1] - len(weight) + 1
     taps = product(range(len(weight)), repeat=2)
