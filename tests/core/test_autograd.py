@@ -151,3 +151,23 @@ def test_copies_are_independent_leaves(duplicate):
     assert (first.grad.tolist(), x.grad.tolist(), x.tolist()) == ([2, 2], [1, 1], [1, 2])
     with pytest.raises(RuntimeError, match="history"):
         duplicate(x * 2)
+
+
+def test_a_function_with_a_constant_and_an_unused_result():
+    class Parts(rv.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            signs = x.sign()
+            ctx.mark_non_differentiable(signs)
+            ctx.set_materialize_grads(False)
+            return x * 2, x * 3, signs
+
+        @staticmethod
+        def backward(ctx, doubled, tripled, signs):
+            assert tripled is None and signs is None
+            return doubled * 2
+
+    x = rv.ones(2, requires_grad=True)
+    doubled, _, signs = Parts.apply(x)
+    doubled.sum().backward()
+    assert x.grad.tolist() == [2, 2] and not signs.requires_grad

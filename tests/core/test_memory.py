@@ -1,5 +1,7 @@
 """Which tensors share memory, and what a write does to views, arrays and gradients."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -232,3 +234,53 @@ def test_a_scan_body_may_write_to_its_arguments(run):
     start, xs = rv.zeros(()), rv.ones(3)
     assert run(lambda: rv.scan(body, start, xs)[1])().tolist() == [2, 4, 6]
     assert start.item() == 0 and xs.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("view", [lambda y: y, lambda y: y[1:].view(1, -1)])
+def test_a_detached_result_lets_go_of_what_it_was_computed_from(view):
+    x = rv.ones(3)
+    alive = weakref.ref(x)
+    kept = view(rv.ones(3, requires_grad=True) * x).detach()
+    del x
+    assert alive() is None and kept.add_(1).eq(2).all()
+
+
+def test_a_detached_result_shares_writes_and_leaves_gradients_right():
+    x = rv.tensor([1.0, 2.0], requires_grad=True)
+    y = x * 2
+    first, squares = y[0], y * y
+    detached = y[1:].detach()
+    detached.zero_()
+    assert y.tolist() == [2, 0]
+    y.add_(x)
+    assert (detached.tolist(), first.item()) == ([2], 3)
+    (squares.sum() + first).backward()
+    assert x.grad.tolist() == [11, 16]
+
+
+def test_detaching_again_and_again_builds_no_chain():
+    x = rv.zeros(1)
+    for _ in range(1200):
+        x = x.detach().requires_grad_()
+        x.data += 1
+    assert x.item() == 1200
+
+
+def test_a_compiled_step_trains_a_detached_result():
+    w = rv.ones(2, requires_grad=True)
+    start = w * 2
+    squares = start * start
+    latent = start.detach().requires_grad_()
+    optimizer = rv.optim.SGD([latent], lr=0.25)
+
+    @rv.compile
+    def step():
+        optimizer.zero_grad()
+        (latent * latent).sum().backward()
+        optimizer.step()
+
+    step.repeat(2)
+    squares.sum().backward()
+    assert latent.tolist() == start.tolist() == [0.5, 0.5] and w.grad.tolist() == [8, 8]
+    with pytest.raises(rv.TraceError, match="has a history"):
+        rv.compile(lambda: start.mul_(2))()

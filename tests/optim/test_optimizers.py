@@ -163,3 +163,19 @@ def test_clearing_the_state_starts_afresh(run, clear):
 def test_a_module_in_place_of_its_parameters_is_explained():
     with pytest.raises(TypeError, match=r"\.parameters\(\)"):
         optim.SGD(nn.Sequential(nn.Linear(1, 1)))
+
+
+def test_a_schedule_of_ones_own_gets_its_dict_back():
+    class Table(lr_scheduler.LRScheduler):
+        def __init__(self, optimizer, rates):
+            self.rates = rates
+            super().__init__(optimizer)
+
+        def get_lr(self):
+            return [self.rates[self.last_epoch]]
+
+    saved = Table(optim.SGD([weight()]), {0: 0.5, 1: 0.25}).state_dict()
+    schedule = Table(optim.SGD([weight()]), {0: 1.0})
+    schedule.load_state_dict(saved)
+    schedule.step()
+    assert schedule.get_last_lr() == [0.25]

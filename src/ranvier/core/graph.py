@@ -109,11 +109,6 @@ class Node:
     def size(self) -> int:
         return prod(self.shape)
 
-    def with_inputs(self, inputs: Sequence[Node]) -> Node:
-        if all(new is old for new, old in zip(inputs, self.inputs, strict=True)):
-            return self
-        return Node(self.primitive, inputs, self.params, self.origin)
-
 
 INPUT = Primitive("input", "structure", lambda *, shape, dtype, strides: (shape, dtype))
 CONSTANT = Primitive("constant", "structure", lambda *, value: (value.shape, dtypes.from_numpy(value.dtype)))
@@ -131,14 +126,6 @@ def in_order(outputs: Iterable[Node]) -> list[Node]:
                 seen.add(node)
                 pending.append(node)
     return sorted(seen, key=lambda node: node.serial)
-
-
-def rewrite(outputs: Sequence[Node], rule: Callable[[Node], Node]) -> list[Node]:
-    """`outputs` of a graph in which `rule` has replaced each node, after its inputs."""
-    new: dict[Node, Node] = {}
-    for node in in_order(outputs):
-        new[node] = rule(Node(node.primitive, [new[x] for x in node.inputs], node.params, node.origin))
-    return [new[node] for node in outputs]
 
 
 def describe(outputs: Sequence[Node], inputs: Sequence[Node] = (), origins: bool = False) -> str:

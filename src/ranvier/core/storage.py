@@ -13,15 +13,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ranvier.core.dispatch import apply, array_of, current, wrap
+from ranvier.core.errors import TraceError
 from ranvier.core.graph import Primitive
 from ranvier.core.modes import grad_mode, mode
 from ranvier.core.primitives import indexing, views
 from ranvier.core.shapes import Shape, dense_strides, reshape_strides
-from ranvier.core.tape import Leaf, has_history
+from ranvier.core.tape import Leaf, Refusal, has_history
 from ranvier.core.watched import structure_changed
 
 if TYPE_CHECKING:
     from ranvier.core.tensor import Tensor
+
+# Marks a root whose memory `backward` may still need, although the history itself now hangs on one of its views.
+_ONCE_A_RESULT = (Refusal("The tensor was detached."), 0)
 
 
 def root_of(tensor: Tensor) -> Tensor:
@@ -67,7 +71,30 @@ def _as_view(child: Tensor, parent: Tensor, primitive: Primitive, params: dict[s
 def detach(tensor: Tensor) -> Tensor:
     """A view of the same data that gradients do not flow through."""
     tensor = current(tensor)
-    return link(wrap(tensor._data), tensor, None, {})
+    return link(wrap(tensor._data), tensor if mode.trace is not None else _without_history(tensor), None, {})
+
+
+def _without_history(tensor: Tensor) -> Tensor:
+    """A tensor that shows the same data and keeps no operations alive, nor a chain of earlier detached tensors."""
+    while tensor._view is not None and tensor._view[1] is None:
+        tensor = tensor._view[0]
+    if tensor._view is not None:
+        twin = link(wrap(tensor._data), _without_history(tensor._view[0]), *tensor._view[1:])
+        twin._version = tensor._version
+        return twin
+    if not has_history(tensor) or tensor._edge is _ONCE_A_RESULT:
+        return tensor
+    root = _successor(tensor)  # it takes over the memory, and `tensor` keeps the history
+    root._edge = _ONCE_A_RESULT
+    link(tensor, root, None, {})
+    _move_views(tensor, tensor)
+    return root
+
+
+def make_overwritable(root: Tensor) -> None:
+    """Give the root of detached results memory that no `backward` reads, so that a compiled function may write it."""
+    if root._edge is _ONCE_A_RESULT:
+        root._data, root._edge = root._data.copy(), None
 
 
 def cut_history(tensor: Tensor) -> None:
@@ -147,6 +174,8 @@ def _check_writable(tensor: Tensor, tracked: bool) -> None:
             )
         if tensor._view is None:
             return
+        if tensor._original is not None and has_history(tensor._original):
+            raise TraceError("A compiled function cannot change in place a tensor that has a history. Detach it first.")
         tensor, primitive, _ = tensor._view
         if primitive is None:
             tracked = False
@@ -177,7 +206,7 @@ def become(tensor: Tensor, make_view: Callable[[Tensor], Tensor]) -> None:
 def set_data(tensor: Tensor, value: Tensor) -> None:
     """`tensor.data = value`: give the tensor a copy of other data. Its earlier views keep the earlier data."""
     tensor, value = current(tensor), current(value)
-    if value._view is not None and value._view[0] is tensor and value._view[1] is None:
+    if root_of(value) is root_of(tensor) and _same_elements(value, tensor):
         return  # the end of `tensor.data += ...`
     if (value.shape, value.dtype) != (tensor.shape, tensor.dtype):
         array_of(value, "Changing the shape or type of `.data`")
@@ -193,6 +222,12 @@ def set_data(tensor: Tensor, value: Tensor) -> None:
     tensor._view, tensor._root, tensor._exposed = None, None, False
     tensor._version += 1
     structure_changed()
+
+
+def _same_elements(a: Tensor, b: Tensor) -> bool:
+    if mode.trace is not None:
+        return a._data is b._data
+    return bool(a._data.__array_interface__ == b._data.__array_interface__)
 
 
 def _move_views(old: Tensor, new: Tensor) -> None:

@@ -90,6 +90,7 @@ class Trace:
 
     def _enter(self, tensor: Tensor) -> Tensor:
         if tensor._view is None:
+            storage.make_overwritable(tensor)
             node = self.input(tensor, element_strides(tensor._data))
             self.inputs.append((tensor, node))
             double = wrap(node)

@@ -92,7 +92,9 @@ class LRScheduler(Watched):
                 for scheduler, state in zip(vars(self)[name], value, strict=True):
                     scheduler.load_state_dict(state)
             else:
-                setattr(self, name, WatchedList(value) if isinstance(value, list | Mapping) else value)
+                # PyTorch keeps milestones in a Counter, where we have a list.
+                listed = isinstance(value, list) or (isinstance(value, Mapping) and isinstance(vars(self)[name], list))
+                setattr(self, name, WatchedList(value) if listed else value)
 
 
 class _Combined(LRScheduler):
