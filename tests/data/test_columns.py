@@ -129,3 +129,4 @@ def test_ids():
     others = {"paid": shuffled, "year": np.arange(1950, 2000), "shop_id": shuffled % 5, "t": np.arange(50) / 2}
     table = read_table(ids | others)
     assert [name for name in table.names if is_id(table, name)] == list(ids)
+    assert not is_id(read_table({"day": np.arange(1, 51), "height": shuffled}), "day")

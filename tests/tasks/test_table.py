@@ -106,10 +106,10 @@ def test_training_on_noise_stops_early_and_keeps_the_best_epoch():
     assert model.scores["rmse"] == pytest.approx(std * min(seen[-1]["valid_error"]) ** 0.5, rel=1e-4)
 
 
-def test_a_table_of_categories_alone():
+def test_a_table_of_categories_alone_under_odd_names():
     a, b = np.random.default_rng(0).choice(["p", "q"], (2, 100))
-    model = rv.train({"a": a, "b": b, "y": [*(a == b).astype(int)[:-1], "?"]}, target="y")
-    assert model.predict({"a": list("ppqq"), "b": list("pqpq")}).tolist() == [1, 0, 0, 1]
+    model = rv.train({"*": a, "^b$": b, "y": [*(a == b).astype(int)[:-1], "?"]}, target="y")
+    assert model.predict({"*": list("ppqq"), "^b$": list("pqpq")}).tolist() == [1, 0, 0, 1]
 
 
 def test_a_wide_table_finds_the_column_that_matters():

@@ -74,11 +74,11 @@ class CategoryColumn:
 
     def read(self, table: Table, name: str) -> np.ndarray:
         """The int64 codes of the table's column `name`."""
-        return look_up(table.cells[name], self.values, unknown=0, blank=1, start=2)
+        return look_up(table.column(name), self.values, unknown=0, blank=1, start=2)
 
     def note_unknown(self, table: Table, name: str, codes: np.ndarray) -> None:
         """Say which of the table's values the model has no code for."""
-        if len(unknown := table.cells[name].filter(codes == 0)):
+        if len(unknown := table.column(name).filter(codes == 0)):
             examples = listing(unknown.unique(maintain_order=True), 3)
             message = "%s, column %r: %s with a category that was rare or absent in training (%s)."
             log.warning(message, table.source, name, counted(len(unknown), "row"), examples)

@@ -191,7 +191,7 @@ def _without_totals(table: Table) -> Table:
     numeric = [name for name, number in zip(table.names, is_number(last)) if number]
     labels = [(name, word) for name, word in zip(table.names, last) if word and _TOTAL.fullmatch(fold(word))]
     sums = (_is_sum(read_numbers(table, name).values) for name in numeric)
-    if any((table.cells[name] == word).sum() == 1 for name, word in labels):
+    if any((table.column(name) == word).sum() == 1 for name, word in labels):
         is_total = last.has_nulls() or any(sums)
     else:
         is_total = len(table) > 5 and len(numeric) >= max(1 + (not last.has_nulls()), last.count() - 1) and all(sums)

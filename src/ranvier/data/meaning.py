@@ -25,7 +25,7 @@ def decide(table: Table, name: str, rows: np.ndarray, kind: str | None = None) -
 
     All rows show how the column is written, but only the training `rows` show what is in it.
     """
-    cells = table.cells[name].gather(rows)
+    cells = table.column(name).gather(rows)
     if not cells.count():
         return "empty"
     numbers = None if kind == "category" else read_numbers(table, name) if kind else as_numbers(table, name)
@@ -46,17 +46,18 @@ def decide(table: Table, name: str, rows: np.ndarray, kind: str | None = None) -
 
 def is_id(table: Table, name: str) -> bool:
     """Whether a column counts the rows, or is named like an id and holds whole numbers that hardly repeat."""
-    values = table.cells[name].cast(pl.Float64, strict=False).to_numpy()
+    values = table.column(name).cast(pl.Float64, strict=False).to_numpy()
     if len(values) < 10 or not np.all(values == np.round(values)):
         return False
     if _ID_NAME.search(name):
         return len(np.unique(values)) >= 0.95 * len(values)
-    return bool(0 <= values[0] <= 2 and values[-1] <= 1.5 * len(values) and np.all(np.diff(values) > 0))
+    counts_up = 0 <= values[0] <= 2 and values[-1] <= 1.5 * len(values) and np.all(np.diff(values) > 0)
+    return bool(counts_up) and len(table.names) > 4  # among so few columns it is more likely a day or a dose
 
 
 def as_numbers(table: Table, name: str) -> Numbers | None:
     """The column as numbers if that is what it is meant to hold, even if some cells are spoiled."""
-    cells = table.cells[name]
+    cells = table.column(name)
     if not is_number(_sample(cells)).any() and not is_number(cells.drop_nulls().unique().head(_SAMPLE)).any():
         return None
     numbers = read_numbers(table, name)

@@ -49,7 +49,7 @@ class Numbers:
 
 def read_numbers(table: Table, name: str) -> Numbers:
     """The column `name` as numbers, with the decimal mark that the column, or else the table, shows to be in use."""
-    cells = table.cells[name]
+    cells = table.column(name)
     values = cells.cast(pl.Float64, strict=False)
     if values.null_count() == cells.null_count() and table.separator in (",", None):
         nowhere = np.zeros(len(cells), dtype=bool)

@@ -31,6 +31,10 @@ class Table:
     def names(self) -> list[str]:
         return self.cells.columns
 
+    def column(self, name: str) -> pl.Series:
+        """The cells under `name`. They do not carry it along, since Polars would take * or ^a$ for a pattern."""
+        return self.cells.get_column(name).rename("cells")
+
     def take(self, rows: np.ndarray) -> Self:
         """The table of the given row indices."""
         return replace(self, cells=self.cells[rows], places=self.places[rows])
@@ -53,7 +57,7 @@ class Table:
     def bad_cell(self, name: str, row: int, problem: str) -> InputError:
         """The error for one cell: its place, its column and its value, followed by `problem`."""
         place = f"{'line' if self.separator else 'row'} {self.places[row]}"
-        return InputError(f"{self.source}, {place}, column {name!r}: {listing([self.cells[name][row]])} {problem}")
+        return InputError(f"{self.source}, {place}, column {name!r}: {listing([self.column(name)[row]])} {problem}")
 
     def _hint(self, near: Iterable[str]) -> str:
         if near:

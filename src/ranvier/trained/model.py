@@ -123,5 +123,5 @@ def format_figures(figures: Mapping[str, Any], between: str = ", ") -> str:
 
 def _figure(name: str, value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:.2%}" if name.endswith("accuracy") else f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+        return format(value, ".2%" if name.endswith("accuracy") else ",.0f" if 1e3 <= value < 1e12 else ".4g")
     return "undefined" if value is None else f"{value:,}" if isinstance(value, int) and name != "seed" else str(value)

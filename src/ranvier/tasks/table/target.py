@@ -25,7 +25,9 @@ def decide_target(table: Table, name: str, task: str | None) -> tuple[Table, Col
     numbers = read_numbers(table, name) if task == "regression" else as_numbers(table, name)
     if numbers is not None and task != "classification":
         numbers.sure(table, name, "" if task else ", or add --task classification")
-    known = table.cells[name].is_not_null().to_numpy() if numbers is None else ~np.isnan(numbers.values) | numbers.words
+    known = (
+        table.column(name).is_not_null().to_numpy() if numbers is None else ~np.isnan(numbers.values) | numbers.words
+    )
     table = with_target(table, name, known)
     if numbers is not None and task != "classification":
         distinct = np.unique(numbers.values[known])
@@ -49,7 +51,7 @@ def with_target(table: Table, name: str, known: np.ndarray) -> Table:
 
 def read_classes(table: Table, name: str, labels: list[str]) -> tuple[Table, np.ndarray]:
     """The rows that have a class, and its index in `labels`: -1 for any other class."""
-    cells = table.cells[name]
+    cells = table.column(name)
     codes = look_up(cells, labels, unknown=-1, blank=-2)
     if (codes == -1).any() and (numbers := as_numbers(table, name)) is not None:
         codes = np.where((codes == -1) & np.isnan(numbers.values) & ~numbers.words, -2, codes)  # n/a among numbers
@@ -64,7 +66,7 @@ def read_classes(table: Table, name: str, labels: list[str]) -> tuple[Table, np.
 
 
 def _labels(table: Table, name: str, are_numbers: bool) -> list[str]:
-    cells = table.cells[name]
+    cells = table.column(name)
     where = f"{table.source}: the target column {name!r}"
     counts = count_words(cells) if cells.n_unique() <= 10 * MAX_CLASSES else None
     if counts is None or len(counts) > MAX_CLASSES:
@@ -78,5 +80,5 @@ def _labels(table: Table, name: str, are_numbers: bool) -> list[str]:
 
 
 def _one_value(table: Table, name: str) -> InputError:
-    value = listing([table.cells[name][0]])
+    value = listing([table.column(name)[0]])
     return InputError(f"{table.source}: the target column {name!r} has only one value, {value}. Learning needs two.")
