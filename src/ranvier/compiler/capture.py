@@ -12,6 +12,7 @@ import numpy as np
 from ranvier.compiler.graph import Graph
 from ranvier.compiler.guards import Guards, global_random_states
 from ranvier.compiler.lifting import lift_out_of_loops
+from ranvier.compiler.lookups import multiply_tables_first
 from ranvier.compiler.simplify import Rewriter, orient_products, simplify
 from ranvier.core import Tensor, trees
 from ranvier.core.dispatch import current, wrap
@@ -65,7 +66,7 @@ def capture(call: Callable[[list[Tensor]], Any], arguments: Sequence[Tensor], gu
                 isinstance(x, Tensor) for x in trees.flatten(getattr(leaf, "__dict__", None))[0]
             ):
                 raise TraceError(
-                    f"The function returns tensors inside a {type(leaf).__name__}, which cannot be rebuilt on each call. "
+                    f"The function returns tensors in a {type(leaf).__name__}, which cannot be rebuilt on each call. "
                     "Return them in a tuple, a dict or a dataclass."
                 )
         results = [current(leaf) for leaf in leaves if isinstance(leaf, Tensor)]
@@ -99,7 +100,7 @@ def capture(call: Callable[[list[Tensor]], Any], arguments: Sequence[Tensor], gu
         nodes += [node for _, node in trace.inputs]
         updates = [(i, current(double)._data) for i, double in enumerate(doubles) if double._version]
         graph = Graph(nodes, outputs, len(results), updates, trace.carried)
-        for change in (list, simplify, lift_out_of_loops, orient_products):
+        for change in (list, simplify, lift_out_of_loops, multiply_tables_first, orient_products):
             graph = graph.transformed(change)
         graph = _with_constants_as_inputs(graph, sources, trace)
 

@@ -44,7 +44,7 @@ def _holds_items(container: Any, before: tuple[Any, ...]) -> bool:
 def _contents(array: np.ndarray[Any, Any]) -> Any:
     if array.nbytes <= _SMALL_ARRAY_BYTES or array.dtype.hasobject:
         return array.tobytes()
-    return zlib.crc32(np.ascontiguousarray(array).view(np.uint8))
+    return zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data)
 
 
 def _set_attribute(owner: Watched, key: str, value: Any) -> None:
@@ -165,7 +165,7 @@ class Guards:
     def _existed(self, value: Any) -> bool:
         return (
             all(map(self._existed, value))
-            if type(value) is tuple
+            if isinstance(value, tuple)
             else isinstance(value, PLAIN) or id(value) in self.reach.seen
         )
 

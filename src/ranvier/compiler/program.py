@@ -37,7 +37,7 @@ def _facts(tensor: Tensor) -> tuple[Any, ...]:
     edge = tensor._edge
     history = edge and (type(edge[0]), tuple(edge[0].hooks or ()))
     strides = element_strides(tensor._data) if tensor._root is None else None
-    return tensor.shape, tensor.dtype, history, strides
+    return tensor.shape, tensor.dtype, history, strides, id(storage.root_of(tensor))
 
 
 class _Caller(Frame):

@@ -6,6 +6,7 @@ that it has reached mentions, so a counter that the step never names causes no n
 
 from __future__ import annotations
 
+import builtins
 import functools
 import io
 import os
@@ -186,7 +187,7 @@ class Reach:
         self._namespaces += [(function.__name__, function, set())] if vars(function) else []
         self._pending += [("os.environ", os.environ)] if names.all & {"environ", "getenv"} else []
         for name in sorted(names.globals):
-            if name in space or name not in function.__builtins__:
+            if name in space or not hasattr(builtins, name):
                 self._add(name, functools.partial(space.get, name, ABSENT), functools.partial(space.__setitem__, name))
 
     def _follow_attributes(self, place: str, owner: Any, done: set[Any]) -> None:

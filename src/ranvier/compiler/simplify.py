@@ -64,7 +64,7 @@ class Rewriter:
         if primitive in _NEUTRAL:
             number, sides = _NEUTRAL[primitive]
             for side in sides:
-                if _is_number(inputs[side], number) and inputs[1 - side].shape == node.shape:
+                if is_number(inputs[side], number) and inputs[1 - side].shape == node.shape:
                     return inputs[1 - side]
         return node
 
@@ -89,7 +89,7 @@ _NEUTRAL = {
 }
 
 
-def _is_number(node: Node, number: int) -> bool:
+def is_number(node: Node, number: int) -> bool:
     while node.primitive.kind == "view":
         node = node.inputs[0]
     return node.primitive is CONSTANT and node.size == 1 and bool(node.params["value"] == number)

@@ -232,7 +232,15 @@ class Scatter(Nest):
         self.serial = (*self.serial[:-1], False)
 
     def _goes_by_rows(self, target: Target) -> bool:
-        return False
+        return self.shift is not None
+
+    def _emit_by_rows(self, code: Code, at: list[Index], divided: bool) -> None:
+        def body(pieces: Sequence[Piece]) -> None:
+            for start, lanes in pieces:
+                self._visit(Lanes(code, [*inner, start], lanes), {})
+
+        with self._serial_loops(code, at) as inner:
+            self._sweep(code, divided, body)
 
     def _start(self, code: Code, lanes: int) -> dict[Store, Variable]:
         return {}
