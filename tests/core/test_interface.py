@@ -1,5 +1,6 @@
 """Tensors as Python values, and the errors that bad arguments get."""
 
+import dataclasses
 import subprocess
 import sys
 from collections import defaultdict
@@ -142,3 +143,14 @@ def test_scripts_find_no_gpu():
     assert not rv.backends.mps.is_available()
     with pytest.raises(RuntimeError, match="cuda"):
         rv.Generator(device="cuda")
+
+
+def test_a_dataclass_argument_keeps_what_it_derived():
+    @dataclasses.dataclass
+    class Settings:
+        width: int
+
+        def __post_init__(self):
+            self.scale = 1 / self.width
+
+    assert rv.compile(lambda x, settings: x * settings.scale)(rv.ones(()), Settings(4)).item() == 0.25

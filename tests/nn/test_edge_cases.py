@@ -254,3 +254,38 @@ def test_norms_stay_accurate_far_from_zero():
     x = rv.randn(64, 32)
     close(F.layer_norm(x + 1000, 32), F.layer_norm(x, 32), 1e-3)
     close(nn.BatchNorm1d(32)(x + 1000), nn.BatchNorm1d(32)(x), 2e-3)
+
+
+def test_a_compiled_function_may_set_p():
+    layer = nn.Dropout()
+
+    @rv.compile
+    def largest(p):
+        layer.p = p
+        return layer(rv.ones(200)).max()
+
+    for p in (0.5, 0.75) * 3:
+        assert (largest(p).item(), layer.p) == (1 / (1 - p), p)
+
+
+@BOTH
+def test_a_gradient_of_attentions_gradient_is_refused(run):
+    @run
+    def penalty(x):
+        (gradient,) = rv.autograd.grad(F.scaled_dot_product_attention(x, x, x).sum(), x, create_graph=True)
+        gradient.square().sum().backward()
+
+    with pytest.raises(RuntimeError, match=r"not supported through .*attention"):
+        penalty(rv.randn(1, 1, 3, 2, requires_grad=True))
+
+
+def test_a_gradient_of_a_compiled_recurrences_gradient_is_refused():
+    layer = nn.GRU(2, 2)
+
+    @rv.compile
+    def penalty(x):
+        (gradient,) = rv.autograd.grad(layer(x)[0].sum(), x, create_graph=True)
+        gradient.square().sum().backward()
+
+    with pytest.raises(RuntimeError, match="not supported through a compiled scan"):
+        penalty(rv.randn(3, 1, 2, requires_grad=True))

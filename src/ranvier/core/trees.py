@@ -32,7 +32,8 @@ def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
     if kind is defaultdict:
         return kind, (tree.default_factory,), (_take_apart(dict(tree), leaves),)
     if kind is SimpleNamespace or dataclasses.is_dataclass(kind):
-        names = tuple(vars(tree) if kind is SimpleNamespace else (field.name for field in dataclasses.fields(kind)))
+        fields = [] if kind is SimpleNamespace else [field.name for field in dataclasses.fields(kind)]
+        names = tuple(dict.fromkeys([*fields, *getattr(tree, "__dict__", ())]))  # `__post_init__` may add more
         return kind, names, tuple(_take_apart(getattr(tree, name), leaves) for name in names)
     leaves.append(tree)
     return None

@@ -19,14 +19,14 @@ class _Dropout(Module):
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()
         self._threshold, self._scale = zeros((), dtypes.int32), zeros((), dtypes.float32)
-        self._traced_p: float | None = None  # a copy of `p`, once other code has built it into a graph
+        self._traced_p: float | None = None  # stands for `p` once a compiled function has read or set it
         self.p, self.inplace = p, inplace
 
     @property
     def p(self) -> float:
         if mode.trace is not None and self._traced_p is None:
             self._traced_p = self._p
-        return self._p
+        return self._p if self._traced_p is None else self._traced_p
 
     @p.setter
     def p(self, p: float) -> None:
@@ -34,7 +34,7 @@ class _Dropout(Module):
         self._threshold.fill_(threshold)
         self._scale.fill_(scale)
         self._p, self._drops = p, p > 0
-        if self._traced_p is not None:
+        if self._traced_p is not None or mode.trace is not None:
             self._traced_p = p
 
     def _guarded(self) -> dict[Any, Any]:
