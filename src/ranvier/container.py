@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import safetensors.numpy
 
@@ -58,10 +59,18 @@ def read(path: PathLike, kind: str, newest: int) -> tuple[dict[str, Any], dict[s
             if found != kind:
                 raise InputError(f"{path} is a {found}, not a {kind}.")
             try:
-                return {**info, "format": version}, safetensors.numpy.load(content)
-            except (safetensors.SafetensorError, KeyError):
+                return {**info, "format": version}, {
+                    name: _array(**entry) for name, entry in safetensors.deserialize(content)
+                }
+            except (safetensors.SafetensorError, TypeError, ValueError):
                 raise damaged from None
     raise damaged
+
+
+def _array(dtype: str, shape: list[int], data: bytes) -> np.ndarray:
+    """The array of one entry. safetensors' own loader for NumPy lacks bfloat16."""
+    named: dict[str, Any] = {"BOOL": np.bool_, "BF16": ml_dtypes.bfloat16}
+    return np.frombuffer(data, named.get(dtype) or f"<{dtype[0].lower()}{int(dtype[1:]) // 8}").reshape(shape)
 
 
 def _checksum(content: bytes, stated: str) -> str:

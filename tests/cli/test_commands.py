@@ -46,9 +46,11 @@ def call(folder, monkeypatch, capfd):
 
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["ranvier", *arguments])
-        with pytest.raises(SystemExit) as ended:
+        try:
             main()
-        return ended.value.code, capfd.readouterr().out
+        except SystemExit as ended:
+            return ended.code, capfd.readouterr().out
+        return 0, capfd.readouterr().out
 
     return call
 

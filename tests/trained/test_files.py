@@ -2,6 +2,7 @@ import hashlib
 import json
 import os
 
+import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -67,6 +68,13 @@ def test_the_container_is_plain_safetensors_with_the_documented_checksum(path):
     with safetensors.safe_open(path, "numpy") as file:
         checksum = json.loads(file.metadata()["ranvier"])["sha256"]
     assert hashlib.sha256(path.read_bytes().replace(checksum.encode(), b"0" * 64, 1)).hexdigest() == checksum
+
+
+@pytest.mark.parametrize("dtype", [bool, "u1", "i1", "i2", "u4", "i8", "f2", "f8", ml_dtypes.bfloat16])
+def test_every_element_type_comes_back(path, dtype):
+    container.write(path, "model", 1, {}, {"x": np.array([[1, 0]], dtype), "none": np.zeros((0, 2), dtype)})
+    arrays = container.read(path, "model", 1)[1]
+    assert (arrays["x"].dtype, arrays["x"].tolist(), arrays["none"].shape) == (dtype, [[1, 0]], (0, 2))
 
 
 def test_every_changed_byte_and_every_cut_is_refused(path):

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 
-from ranvier.cli.commands import app
+from ranvier.cli.arguments import parser
 from ranvier.errors import InputError
 
 
@@ -20,8 +20,15 @@ def main() -> None:
     """Run the command line. A user's mistake ends as one message and exit status 1."""
     logging.basicConfig(level=logging.INFO, handlers=[_Notes()])
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    arguments = vars(parser().parse_args(sys.argv[1:] or ["--help"]))
     try:
-        app(prog_name="ranvier")
+        arguments.pop("command")(**arguments)
+        sys.stdout.flush()  # so that a full disk is reported like any other failure
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except InputError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
