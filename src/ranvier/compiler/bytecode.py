@@ -12,6 +12,7 @@ _SIZES = {"shape", "ndim", "size", "dtype"}
 
 class Names(NamedTuple):
     globals: frozenset[str]
+    imports: frozenset[str]
     all: frozenset[str]  # also attributes, and strings that could be given to `getattr`
     opened: frozenset[str]  # the variables and attributes that it uses for more than their size
 
@@ -31,6 +32,7 @@ def names_in(code: types.CodeType) -> Names:
             counted = steps[start - 1].argval == "len" and "CALL" in steps[i + 1].opname
             if not counted and not (steps[i + 1].opname == "LOAD_ATTR" and steps[i + 1].argval in _SIZES):
                 opened.add(step.argval)
-    parts = [Names(frozenset(found), frozenset({*code.co_names, *strings}), frozenset(opened))]
+    imports = frozenset(step.argval for step in steps if step.opname == "IMPORT_NAME")
+    parts = [Names(frozenset(found), imports, frozenset({*code.co_names, *strings}), frozenset(opened))]
     parts += [names_in(x) for x in code.co_consts if isinstance(x, types.CodeType)]
     return Names(*(frozenset().union(*sets) for sets in zip(*parts, strict=True)))

@@ -66,7 +66,7 @@ def capture(call: Callable[[list[Tensor]], Any], arguments: Sequence[Tensor], gu
                 isinstance(x, Tensor) for x in trees.flatten(getattr(leaf, "__dict__", None))[0]
             ):
                 raise TraceError(
-                    f"The function returns tensors in a {type(leaf).__name__}, which cannot be rebuilt on each call. "
+                    f"The function returns tensors inside `{type(leaf).__name__}`, which each call cannot rebuild. "
                     "Return them in a tuple, a dict or a dataclass."
                 )
         results = [current(leaf) for leaf in leaves if isinstance(leaf, Tensor)]

@@ -27,7 +27,7 @@ def compiled(name: str, program: Program, reason: str, seconds: float) -> None:
     image = program.executable.image
     _say(
         f"ranvier: compiled `{name}` in {seconds:.2f} s because {reason}: {image.calls} calls of {image.functions} "
-        f"kernels, {image.threads} thread(s), {image.arena_bytes / 1e6:.1f} MB of working memory"
+        f"kernels, {image.threads} thread(s), {(image.arena_bytes + image.kept_bytes) / 1e6:.1f} MB of working memory"
     )
     if level() >= 3:
         _say(program.capture.graph.describe(origins=True))

@@ -8,21 +8,16 @@ import threading
 import time
 import types
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, overload
 
 import numpy as np
 
 from ranvier.compiler import debug
-from ranvier.compiler.capture import capture
-from ranvier.compiler.guards import Guards, same, undo
-from ranvier.compiler.program import Program
-from ranvier.compiler.reach import PLAIN, Reach
-from ranvier.core import Tensor, trees
-from ranvier.core.dispatch import current
-from ranvier.core.errors import TraceError
+from ranvier.compiler.call import Call
+from ranvier.compiler.program import Program, Shared
+from ranvier.core import Tensor
 from ranvier.core.modes import mode
-from ranvier.core.ops.creation import from_numpy
 from ranvier.core.watched import Watched
 
 # Traces of one signature, and signatures of one function: after how many to warn, and how many to keep.
@@ -45,38 +40,6 @@ class RetraceWarning(UserWarning):
     """A compiled function keeps being traced again, which is much slower than running it eagerly."""
 
 
-class _Call:
-    """A call's arguments, split into the tensors that a program takes and the key that picks the program."""
-
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], pinned: Collection[int] = ()) -> None:
-        self.leaves, self.structure = trees.flatten((args, kwargs))
-        self.tensors: list[Tensor] = []
-        self.positions: list[int] = []
-        key: list[Any] = [mode.grad, self.structure]
-        seen = 0
-        for position, leaf in enumerate(self.leaves):
-            if isinstance(leaf, np.ndarray):
-                leaf = from_numpy(leaf)
-            # Parameters, and arguments that share memory with state, count as state: that very tensor is meant.
-            if type(leaf) is Tensor and (seen := seen + 1) - 1 not in pinned:
-                edge = current(leaf)._edge
-                key.append((leaf.shape, leaf.dtype, edge and (type(edge[0]), tuple(edge[0].hooks or ()))))
-                self.tensors.append(leaf)
-                self.positions.append(position)
-            else:
-                key.append((type(leaf), repr(leaf)) if isinstance(leaf, PLAIN) else id(leaf))
-        self.key = tuple(key)
-
-    def others(self) -> dict[str, Any]:
-        return {f"argument {i}": leaf for i, leaf in enumerate(self.leaves) if i not in self.positions}
-
-    def arguments(self, tensors: list[Tensor]) -> Any:
-        leaves = list(self.leaves)
-        for position, tensor in zip(self.positions, tensors, strict=True):
-            leaves[position] = tensor
-        return trees.unflatten(self.structure, leaves)
-
-
 class CompiledFunction:
     """What `rv.compile` returns."""
 
@@ -85,7 +48,7 @@ class CompiledFunction:
         self._programs: dict[Any, list[Program]] = {}
         self._shortcuts: dict[Any, list[Program]] = {}  # the same lists, under a key that is quicker to make
         self._traces: dict[Any, int] = {}
-        self._lock = threading.Lock()
+        self._shared = Shared()
         self._eager = os.environ.get("RANVIER_COMPILE") == "0"
         self._debug = debug.level()
         self.trace_count = 0
@@ -126,7 +89,7 @@ class CompiledFunction:
                     ):
                         return program.launch(args, arrays, 1)
                 if not self._debug and not self._eager and all(x.flags.c_contiguous for x in arrays):
-                    self._shortcuts[shortcut] = self._programs.setdefault(_Call(args, kwargs).key, [])
+                    self._shortcuts[shortcut] = self._programs.setdefault(Call(args, kwargs).key, [])
         return self.repeat(1, *args, **kwargs)
 
     def repeat(self, count: int, /, *args: Any, **kwargs: Any) -> Any:
@@ -151,14 +114,14 @@ class CompiledFunction:
 
     def program(self, /, *args: Any, **kwargs: Any) -> tuple[Program, list[Tensor]]:
         """The program for such a call, compiled now if need be, and the tensors to run it on."""
-        call = _Call(args, kwargs)
+        call = Call(args, kwargs)
         program = self._find(call)
         if aliased := program.aliased(call.tensors):
-            call = _Call(args, kwargs, aliased)
+            call = Call(args, kwargs, aliased)
             program = self._find(call)
         return program, call.tensors
 
-    def _find(self, call: _Call) -> Program:
+    def _find(self, call: Call) -> Program:
         def known() -> Program | None:
             return next((p for p in self._programs.get(call.key, ()) if p.applies(call.tensors)), None)
 
@@ -168,36 +131,10 @@ class CompiledFunction:
                 program = known() or self._compile(call)
         return program
 
-    def _compile(self, call: _Call) -> Program:
-        def traced(doubles: list[Tensor]) -> Any:
-            args, kwargs = call.arguments(doubles)
-            before = trees.flatten((args, kwargs))
-            result = self.__wrapped__(*args, **kwargs)
-            leaves, structure = trees.flatten((args, kwargs))
-            if structure != before[1] or not all(map(same, leaves, before[0])):
-                raise TraceError(
-                    "The function changes a list or dict that it was given, which a compiled program cannot repeat. "
-                    "Return the new contents instead, or write into the tensors that it holds with `.copy_()`."
-                )
-            return result
-
+    def _compile(self, call: Call) -> Program:
         started = time.perf_counter()
-        roots = {self._name: self.__wrapped__, **call.others()}
-        guards = Guards(roots)
-        try:
-            captured = capture(traced, call.tensors, guards)
-            escaped = [x for x in Reach(roots).escaped if x not in guards.reach.escaped] if guards.changes() else []
-        finally:
-            # Like its tensors' values, what the function rebinds changes when the program runs, and only then.
-            rebindings, reusable = guards.rebindings()
-            undo(rebindings)
-        if escaped:
-            raise TraceError(
-                f"The function stores a tensor in `{escaped[0]}`, which would happen once, while it is traced, and not "
-                "on each call. Return the tensor instead, or write it into an existing one with `.copy_()`."
-            )
-        guards.watch_large_arrays([tensor._data for tensor in captured.touched])
-        program = Program(captured, guards, rebindings, len(call.tensors), self._lock)
+        captured, guards, rebindings, reusable = call.trace(self._name, self.__wrapped__)
+        program = Program(captured, guards, rebindings, len(call.tensors), self._shared)
         programs = self._programs.setdefault(call.key, [])
         changed = programs[0].changes() if programs else guards.changes()
         reason = f"{', '.join(changed[:3])} changed" if changed else "the arguments are new"

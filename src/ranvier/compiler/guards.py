@@ -72,9 +72,10 @@ class Guards:
 
     def __init__(self, roots: Mapping[str, Any]) -> None:
         self.reach = reach = Reach(roots)
-        if reach.iterators and reach.mentioned_by_user & {"next", "__next__"}:
+        drawn = [x for x in reach.iterators if "next" in reach.mentioned_by_user or reach.is_opened(x)]
+        if drawn:
             raise TraceError(
-                f"The function can draw from the iterator `{reach.iterators[0]}`, and a compiled program would repeat "
+                f"The function can draw from the iterator `{drawn[0]}`, and a compiled program would repeat "
                 "the first item for ever. Call next() outside the function and pass the item in."
             )
         # Checked on every call: the variables, then tests of what can change without being rebound.
@@ -87,14 +88,12 @@ class Guards:
             self._require_same(place, attributes.__len__)
         for place, generator in reach.generators:
             self._require_same(place, partial(pickle.dumps, generator))
-        self._large_arrays = []
+        self._large_arrays = {}  # by the position of their test
         for place, array in reach.arrays:
-            if array.nbytes <= _SMALL_ARRAY_BYTES:
+            large = array.nbytes > _SMALL_ARRAY_BYTES
+            if not large or (array.flags.writeable and reach.is_opened(place)):
+                self._large_arrays |= {len(self._readers): array} if large else {}
                 self._require_same(place, partial(_contents, array))
-            elif array.flags.writeable and (
-                (name := place.rpartition(".")[2]) in reach.opened or not name.isidentifier()
-            ):
-                self._large_arrays.append((place, array))
         # Checked only after one of them has announced a change.
         self._watched = [(place, owner, reach.attributes_of(owner)) for place, owner in reach.watched]
 
@@ -107,11 +106,11 @@ class Guards:
         before = read()
         self._require(place, lambda: read() == before)
 
-    def watch_large_arrays(self, live: Sequence[np.ndarray[Any, Any]]) -> None:
-        """After the trace: checksum those not made into tensors whole, whose memory the program reads itself."""
-        for place, array in self._large_arrays:
-            if not any(other.nbytes == array.nbytes and np.may_share_memory(array, other) for other in live):
-                self._require_same(place, partial(_contents, array))
+    def trust_large_arrays(self, live: Sequence[np.ndarray[Any, Any]]) -> None:
+        """After the trace: stop checking those that were made into tensors whole, which the program reads itself."""
+        for position, array in reversed(self._large_arrays.items()):
+            if any(other.nbytes == array.nbytes and np.may_share_memory(array, other) for other in live):
+                del self._places[position], self._readers[position], self._expected[position]
 
     def plain_hold(self) -> bool:
         if not self._readers or all(map(operator.is_, map(operator.call, self._readers), self._expected)):

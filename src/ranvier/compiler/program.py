@@ -6,13 +6,14 @@ import operator
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ranvier.compiler.binding import Array, Binding
-from ranvier.compiler.capture import TENSOR, TENSOR_WITH_HISTORY, Capture
-from ranvier.compiler.cpu.executable import Executable, Frame
+from ranvier.compiler.capture import TENSOR, TENSOR_WITH_HISTORY, Capture, Source
+from ranvier.compiler.cpu.executable import Arena, Executable, Frame
 from ranvier.compiler.guards import Guards, Rebinding, undo
 from ranvier.core import Tensor, storage, trees
 from ranvier.core.dispatch import array_of, wrap
@@ -45,15 +46,24 @@ class _Caller(Frame):
     versions: list[tuple[int, bool]] | None = None
 
 
+@dataclass
+class Shared:
+    """What the programs of one function have in common."""
+
+    turns: threading.Lock = field(default_factory=threading.Lock)  # for callers that change state
+    arenas: list[Arena] = field(default_factory=list)
+
+
 class Program:
     def __init__(
-        self, capture: Capture, guards: Guards, rebindings: list[Rebinding], arguments: int, lock: threading.Lock
+        self, capture: Capture, guards: Guards, rebindings: list[Rebinding], arguments: int, shared: Shared
     ) -> None:
         self.capture, self.guards, self._rebindings = capture, guards, rebindings
         graph = capture.graph
         fresh = range(len(graph.inputs), len(graph.inputs) + graph.fresh_outputs)
         self.executable = Executable(graph, [*range(arguments), *fresh])
-        self._idle = [_Caller(self.executable)]
+        self._arenas = shared.arenas
+        self._idle = [_Caller(self.executable, self._arenas)]
         self._outputs = [(node.shape, node.dtype.numpy) for node in graph.outputs[: graph.fresh_outputs]]
         marks = [leaf for leaf in capture.leaves if leaf is TENSOR or leaf is TENSOR_WITH_HISTORY]
         self._results = [
@@ -64,25 +74,20 @@ class Program:
         self._settled = [capture.sources[index].find(()) for index in graph.settled]
         self._facts = [(tensor, _facts(tensor)) for tensor in capture.touched]
 
-        changed = [capture.sources[index] for index, _ in graph.updates] + [
-            s for s, _ in capture.gradients_set + capture.flags_set
-        ]
+        changed = [capture.sources[index] for index, _ in graph.updates]
+        changed += [source for source, _ in capture.gradients_set + capture.flags_set]
         involved = changed + [source for source, _ in capture.gradients_read]
         self.changed_arguments = {s.owner for s in involved if isinstance(s.owner, int)}
         self.changed_roots = {id(storage.root_of(s.owner)) for s in involved if isinstance(s.owner, Tensor)}
         self._roots = {id(storage.root_of(tensor)) for tensor in capture.touched}
         # Callers take turns at a program that changes state; otherwise each runs in an arena of its own.
-        self._lock = lock if changed else None
+        self._lock = shared.turns if changed else None
         self._checked: object = None
         self._checked_gradients: object = None
         self._binding: Binding | None = None
 
         # Whether a call leaves everything as this program expects to find it, so that it can run again at once.
-        read = {_identity(source): found for source, found in capture.gradients_read}
-        self.repeats = not (rebindings or guards.changes() or capture.flags_set) and all(
-            _identity(source) not in read or not (sets or read[_identity(source)] is not False)
-            for source, sets in capture.gradients_set
-        )
+        self.repeats = not (rebindings or guards.changes() or capture.flags_set) and _keeps_gradients(capture)
 
     def applies(self, arguments: Sequence[Tensor]) -> bool:
         if not self.guards.plain_hold():
@@ -166,7 +171,7 @@ class Program:
             try:
                 frame = self._idle.pop()
             except IndexError:
-                frame = _Caller(self.executable)
+                frame = _Caller(self.executable, self._arenas)
             if frame.binding is not binding:
                 frame.bind(binding.arrays)
                 frame.binding = binding
@@ -195,5 +200,11 @@ class Program:
         return trees.unflatten(self.capture.structure, leaves)
 
 
-def _identity(source: Any) -> tuple[bool, int]:
-    return (True, source.owner) if isinstance(source.owner, int) else (False, id(source.owner))
+def _keeps_gradients(capture: Capture) -> bool:
+    """Whether each `.grad` that is both read and set is None before and after."""
+
+    def identity(source: Source) -> tuple[bool, int]:
+        return (True, source.owner) if isinstance(source.owner, int) else (False, id(source.owner))
+
+    before = {identity(source): found is not False for source, found in capture.gradients_read}
+    return not any(identity(s) in before and (after or before[identity(s)]) for s, after in capture.gradients_set)

@@ -71,7 +71,7 @@ class Reach:
         self.escaped: list[str] = []  # tensors left over from a trace
         self.seen: dict[int, Any] = {}
 
-        self.mentioned = {"__call__", "forward"}
+        self.mentioned = {"__call__", "forward", "backward", "setup_context"}
         self.mentioned_by_user: set[str] = set()
         self.opened: set[str] = set()
         self._packages = {_package(root) for root in roots.values()} - {"builtins", "functools"} | {"ranvier"}
@@ -86,6 +86,11 @@ class Reach:
     @property
     def _reflective(self) -> bool:
         return not self.mentioned_by_user.isdisjoint(_REFLECTION)
+
+    def is_opened(self, place: str) -> bool:
+        """Whether the code may use the value at `place` for more than its size."""
+        name = place.rpartition(".")[2]
+        return name in self.opened or not name.isidentifier()
 
     def attributes_of(self, owner: Watched) -> dict[Any, Any]:
         """Those of a watched object's values that the code could depend on."""
@@ -137,6 +142,8 @@ class Reach:
             self.containers += [] if isinstance(value, tuple | frozenset) else [(place, value)]
             pairs = value.items() if isinstance(value, dict) else enumerate(value)
             self._pending += [(f"{place}[{key!r}]", item) for key, item in pairs if not isinstance(item, PLAIN)]
+            if not self._is_foreign(type(value)):  # a subclass, with attributes and methods of its own
+                self._visit_object(place, value)
         elif isinstance(value, np.ndarray):
             self.arrays.append((place, value))
         elif isinstance(value, random.Random) or type(value).__module__.startswith("numpy.random"):
@@ -186,7 +193,8 @@ class Reach:
         self.mentioned_by_user |= names.all
         self._namespaces += [(function.__name__, function, set())] if vars(function) else []
         self._pending += [("os.environ", os.environ)] if names.all & {"environ", "getenv"} else []
-        for name in sorted(names.globals):
+        self._pending += [(name, sys.modules.get(name)) for name in sorted(names.imports)]
+        for name in sorted(names.globals | (names.all if "globals" in names.globals else set())):
             if name in space or not hasattr(builtins, name):
                 self._add(name, functools.partial(space.get, name, ABSENT), functools.partial(space.__setitem__, name))
 

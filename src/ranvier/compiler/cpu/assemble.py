@@ -12,7 +12,7 @@ from ranvier.compiler.cpu import jit
 from ranvier.compiler.cpu.arrays import Buffer
 from ranvier.compiler.cpu.dependencies import writes_state
 from ranvier.compiler.cpu.fuse import fuse
-from ranvier.compiler.cpu.image import ARENA_SLOT, ERRORS_SLOT, Image
+from ranvier.compiler.cpu.image import ERRORS_SLOT, Image
 from ranvier.compiler.cpu.kernels.base import Code, Kernel
 from ranvier.compiler.cpu.language import Function
 from ranvier.compiler.cpu.lower import Lowering
@@ -49,13 +49,16 @@ class Assembly:
     checks: list[tuple[str, int]]
 
     def image(self) -> Image:
-        places, arena_bytes = plan_memory(self.segments, {c.kernel: c.code.scratch for c in self.calls}, self.threads)
+        places, arena_bytes, kept_bytes = plan_memory(
+            self.segments, {c.kernel: c.code.scratch for c in self.calls}, self.threads
+        )
         return Image(
             code=jit.object_code(jit.module_text(self.functions), self.target),
             table=_table(self, places),
             functions=len(self.functions),
             calls=len(self.calls),
             arena_bytes=arena_bytes,
+            kept_bytes=kept_bytes,
             checks=self.checks,
         )
 
@@ -101,8 +104,14 @@ def _table(assembly: Assembly, places: dict[Buffer, Place]) -> np.ndarray[Any, A
         table += [numbers[call.code.f], scale, writes_state(call.kernel), number, len(call.code.arguments)]
         for access in call.code.arguments:
             buffer, size = access.array.buffer, access.dtype.itemsize
-            slot, place = (ARENA_SLOT, places[buffer]) if buffer.slot is None else (buffer.slot, Place(0))
-            table += [slot, place.offset + access.offset * size, access.step * size, place.per_unit, place.per_thread]
+            place = places[buffer] if buffer.slot is None else Place(buffer.slot)
+            table += [
+                place.slot,
+                place.offset + access.offset * size,
+                access.step * size,
+                place.per_unit,
+                place.per_thread,
+            ]
         bounds[1] = len(table)
 
     segment_records = []

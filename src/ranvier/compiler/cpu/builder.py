@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from math import prod
 from typing import Any
 
@@ -66,6 +67,14 @@ class Builder:
         self.loop: Loop | None = None
         self.origin = Origin()
         self._serials = itertools.count()
+
+    @contextmanager
+    def within(self, loop: Loop | None, origin: Origin | None = None) -> Iterator[None]:
+        """Add kernels somewhere else for a while."""
+        before = self.loop, self.origin
+        self.loop, self.origin = loop, origin or self.origin
+        yield
+        self.loop, self.origin = before
 
     def array(self, buffer: Buffer, replaces: Array | None = None, is_state: bool = False) -> Array:
         return Array(buffer, next(self._serials), replaces, is_state)

@@ -109,10 +109,11 @@ def _packed(
     rank = sum(stride != 0 for stride in right.strides[:-1])
     length = -(-shape[-1] // tile.columns) * tile.columns * prod(axis.size for axis in depth)
     packed = builder.allocate((*shape[:rank], length), right.dtype)
-    loop, builder.loop = builder.loop, None if invariant else builder.loop
     source = right._replace(strides=(*right.strides[:rank], right.strides[-1]))
-    builder.add(Pack(source=source, destination=packed, batch=shape[:rank], columns=shape[-1], depth=depth, tile=tile))
-    builder.loop = loop
+    with builder.within(None if invariant else builder.loop):
+        builder.add(
+            Pack(source=source, destination=packed, batch=shape[:rank], columns=shape[-1], depth=depth, tile=tile)
+        )
     return packed._replace(strides=(*packed.strides[:rank], *(0,) * (len(shape) - rank - 1), 1))
 
 

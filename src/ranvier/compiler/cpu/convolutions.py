@@ -34,15 +34,14 @@ def _padded(lowering: Lowering, node: Node, padding: products.Padding) -> Access
     if shape == node.shape and value.op == "load" and (node.shape[1] == 1 or value.detail.strides[1] == 1):
         return value.detail
     if (node, padding) not in lowering.padded:
-        loop, lowering.loop = lowering.loop, node.loop
         image = lowering.padded[node, padding] = lowering.allocate(shape, node.dtype, CHANNELS_LAST)
         starts = (0, 0, *(before for before, _ in padding))
-        lowering.fill_around(image, shape, starts, node.shape, arrays.constant(0, node.dtype))
-        lowering.store(region(image, starts), node.shape, value)
+        with lowering.within(node.loop):
+            lowering.fill_around(image, shape, starts, node.shape, arrays.constant(0, node.dtype))
+            lowering.store(region(image, starts), node.shape, value)
         # Later readers use the inside of this, so the image is usually written just once.
         if node.primitive.kind != "structure":
             lowering.values[node] = load(region(image, starts))
-        lowering.loop = loop
     return lowering.padded[node, padding]
 
 
@@ -54,48 +53,45 @@ def _channel_axes(groups: int, count: int, left_group: int, right_group: int, ri
 
 def _conv(lowering: Lowering, node: Node) -> Expr:
     (x, weight), p = node.inputs, node.params
-    image, kernel = _padded(lowering, x, p["padding"]), _weight(lowering, weight, p["groups"])
+    image, kernel = _padded(lowering, x, p["padding"]), _filter(lowering, weight, **p)
     result = lowering.allocate(node.shape, node.dtype, CHANNELS_LAST)
-    _slide(lowering, image, kernel, result, node.shape, weight.shape, p["stride"], p["dilation"], p["groups"], weight)
+    _slide(lowering, image, kernel, result, node.shape)
     return load(result)
 
 
 def _laid_out(lowering: Lowering, weight: Node, order: Shape) -> Access:
-    loop, lowering.loop = lowering.loop, weight.loop
-    access = lowering.realize(lowering.values[weight], weight.shape, order)
-    lowering.loop = loop
-    return access
+    with lowering.within(weight.loop):
+        return lowering.realize(lowering.values[weight], weight.shape, order)
 
 
-def _weight(lowering: Lowering, weight: Node, groups: int) -> Access:
+class _Filter(NamedTuple):
+    """Weights over (result channel, image channel, row, column) within a group, and how they move over an image."""
+
+    access: Access
+    shape: Shape
+    groups: int
+    group_stride: int
+    stride: Shape
+    dilation: Shape
+    invariant: bool
+
+
+def _filter(lowering: Lowering, weight: Node, *, groups: int, stride: Shape, dilation: Shape, **_: Any) -> _Filter:
     depthwise = groups > 1 and weight.shape[:2] == (groups, 1)  # no tile will pack it
-    return _laid_out(lowering, weight, (1, 2, 3, 0)) if depthwise else lowering.stored(weight)
+    access = _laid_out(lowering, weight, (1, 2, 3, 0)) if depthwise else lowering.stored(weight)
+    shape = (weight.shape[0] // groups, *weight.shape[1:])
+    return _Filter(access, shape, groups, shape[0] * access.strides[0], stride, dilation, weight.loop is None)
 
 
-def _slide(
-    lowering: Lowering,
-    image: Access,
-    kernel: Access,
-    result: Access,
-    shape: Shape,
-    kernel_shape: Shape,
-    stride: Shape,
-    dilation: Shape,
-    groups: int,
-    weight: Node,
-    group_stride: int | None = None,
-) -> None:
-    """Correlate `image` with `kernel`, whose axes are (result channel, image channel, row, column) within a group."""
-    outputs, inputs = shape[1] // groups, kernel_shape[1]
+def _slide(lowering: Lowering, image: Access, kernel: _Filter, result: Access, shape: Shape) -> None:
+    taps, (outputs, inputs) = kernel.access.strides, kernel.shape[:2]
     free = [Free(shape[0], image.strides[0], 0, result.strides[0])]
-    free += [Free(shape[a], image.strides[a] * stride[a - 2], 0, result.strides[a]) for a in (2, 3)]
-    group_stride = outputs * kernel.strides[0] if group_stride is None else group_stride
-    free += _channel_axes(
-        groups, outputs, inputs * image.strides[1], group_stride, kernel.strides[0], result.strides[1]
-    )
-    depth = [Depth(kernel_shape[a], image.strides[a] * dilation[a - 2], kernel.strides[a]) for a in (2, 3)]
-    depth.append(Depth(inputs, image.strides[1], kernel.strides[1]))
-    contract(lowering, image, kernel, result, free, depth, weight.loop is None)
+    free += [Free(shape[a], image.strides[a] * kernel.stride[a - 2], 0, result.strides[a]) for a in (2, 3)]
+    per_group = inputs * image.strides[1], kernel.group_stride
+    free += _channel_axes(kernel.groups, outputs, *per_group, taps[0], result.strides[1])
+    depth = [Depth(kernel.shape[a], image.strides[a] * kernel.dilation[a - 2], taps[a]) for a in (2, 3)]
+    depth.append(Depth(inputs, image.strides[1], taps[1]))
+    contract(lowering, image, kernel.access, result, free, depth, kernel.invariant)
 
 
 class _Phase(NamedTuple):
@@ -134,9 +130,8 @@ def _conv_input_grad(lowering: Lowering, node: Node) -> Expr:
         reached = [x for x in phases if x.taps]
         highest = max((x.source + x.size - 1 + (len(x.taps) - 1) * x.source_step for x in reached), default=0)
         padding.append((max(0, -min((x.source for x in reached), default=0)), max(0, highest + 1 - size)))
-    gradient, kernel = _padded(lowering, g, tuple(padding)), _weight(lowering, weight, p["groups"])
+    gradient, kernel = _padded(lowering, g, tuple(padding)), _filter(lowering, weight, **p)
     result = lowering.allocate(node.shape, node.dtype, CHANNELS_LAST)
-    outputs = weight.shape[0] // p["groups"]
     for pair in itertools.product(*axes):
         part = region(result, (0, 0, *(x.first for x in pair)), (1, 1, *p["stride"]))
         shape = (*node.shape[:2], *(x.size for x in pair))
@@ -144,12 +139,14 @@ def _conv_input_grad(lowering: Lowering, node: Node) -> Expr:
             lowering.store(part, shape, arrays.constant(0, node.dtype))
             continue
         image = region(gradient, (0, 0, *(x.source + pad[0] for x, pad in zip(pair, padding, strict=True))))
-        taps = region(kernel, (0, 0, *(x.taps.start for x in pair)), (1, 1, *(x.taps.step for x in pair)))
-        taps = viewed(taps, views.permute, (), order=(1, 0, 2, 3))
-        kernel_shape = (weight.shape[1], outputs, *(len(x.taps) for x in pair))
-        steps = tuple(x.source_step for x in pair)
-        group_stride = outputs * kernel.strides[0]
-        _slide(lowering, image, taps, part, shape, kernel_shape, (1, 1), steps, p["groups"], weight, group_stride)
+        taps = region(kernel.access, (0, 0, *(x.taps.start for x in pair)), (1, 1, *(x.taps.step for x in pair)))
+        turned = kernel._replace(
+            access=viewed(taps, views.permute, (), order=(1, 0, 2, 3)),
+            shape=(kernel.shape[1], kernel.shape[0], *(len(x.taps) for x in pair)),
+            stride=(1, 1),
+            dilation=tuple(x.source_step for x in pair),
+        )
+        _slide(lowering, image, turned, part, shape)
     return load(result)
 
 

@@ -7,13 +7,13 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ranvier.compiler import cache
 from ranvier.compiler.cpu import jit, runtime
-from ranvier.compiler.cpu.image import ARENA_SLOT, ERRORS_SLOT, FIRST_FREE_SLOT, Image
+from ranvier.compiler.cpu.image import ARENA_SLOT, ERRORS_SLOT, FIRST_FREE_SLOT, KEPT_SLOT, Image
 from ranvier.compiler.cpu.pool import aligned, shared_pool
 from ranvier.compiler.cpu.target import current_target, thread_count
 from ranvier.compiler.graph import Graph
@@ -25,6 +25,15 @@ if TYPE_CHECKING:
 Array = np.ndarray[Any, Any]
 
 
+class Arena(NamedTuple):
+    memory: Array | None
+    address: int
+    size: int
+
+
+_NO_ARENA = Arena(None, 0, 0)
+
+
 class Executable:
     """The graph's inputs and then its outputs are numbered together. Those in `given` come anew with each call."""
 
@@ -32,7 +41,7 @@ class Executable:
         self.graph, self.target, self._threads = graph, current_target(), thread_count()
         key = f"{self.target} {self._threads} {os.environ.get('RANVIER_SPLIT')}\n{graph.describe()}"
         info, arrays = cache.fetch(key, self._build)
-        fields = {name: info[name] for name in ("functions", "calls", "arena_bytes", "checks")}
+        fields = {name: info[name] for name in ("functions", "calls", "arena_bytes", "kept_bytes", "checks")}
         self.image = Image(code=arrays["code"].tobytes(), table=np.array(arrays["table"]), **fields)
         self.pool = shared_pool(self.target)
         self._library = jit.Library(self.image.code, self.target)
@@ -51,15 +60,20 @@ class Executable:
 
 
 class Frame:
-    """What one caller at a time needs to run an executable: an arena, and the addresses of its inputs and outputs."""
+    """What one caller at a time needs to run an executable: the addresses of its memory, and the threads' counters.
 
-    def __init__(self, executable: Executable) -> None:
+    It borrows an arena from `arenas` for each run. Programs that share that list, such as one function's for several
+    shapes, need only as much working memory as the largest.
+    """
+
+    def __init__(self, executable: Executable, arenas: list[Arena]) -> None:
         image = executable.image
         self._executable, self._pool, self._threads = executable, executable.pool, image.threads
-        self._arena = aligned(image.arena_bytes, np.uint8)
+        self._arenas, self._arena_bytes = arenas, image.arena_bytes
+        self._kept = aligned(image.kept_bytes, np.uint8)
         self._errors = aligned(1 + 2 * len(image.checks), np.int64)
         self._slots = np.zeros(FIRST_FREE_SLOT + len(executable.graph.inputs) + len(executable.graph.outputs), np.int64)
-        self._slots[[ARENA_SLOT, ERRORS_SLOT]] = self._arena.ctypes.data, self._errors.ctypes.data
+        self._slots[[KEPT_SLOT, ERRORS_SLOT]] = self._kept.ctypes.data, self._errors.ctypes.data
         self._bound: dict[int, Array] = {}
         words = aligned(runtime.CLAIMS + image.threads * runtime.LINE, np.int64)
         for word, array in (
@@ -72,7 +86,8 @@ class Frame:
             words[word] = array.ctypes.data
         words[runtime.CALLS] = image.calls
         self._frame = words
-        self._words, self._failed = words.data, self._errors.data  # memory views are the quickest to index
+        # Memory views are the quickest to index.
+        self._words, self._failed, self._addresses = words.data, self._errors.data, self._slots.data
 
     def bind(self, arrays: dict[int, Array]) -> None:
         for index, array in arrays.items():
@@ -86,18 +101,23 @@ class Frame:
     def run(self, arrays: list[Array], steps: int) -> None:
         """Run `steps` times, with the GIL released. `arrays` are the given inputs and outputs, in row-major order."""
         pool, threads, words = self._pool, self._threads, self._words
-        words[runtime.STEPS] = steps
-        if threads == 1:
+        try:
+            arena = self._arenas.pop()
+        except IndexError:
+            arena = _NO_ARENA
+        if arena.size < self._arena_bytes:
+            memory = aligned(self._arena_bytes, np.uint8)
+            arena = Arena(memory, memory.ctypes.data, self._arena_bytes)
+        words[runtime.STEPS], self._addresses[ARENA_SLOT] = steps, arena.address
+        callers = pool.callers
+        callers.append(threads)
+        try:
+            if pool.ready < threads:
+                pool.wake(threads)
             pool.run((self._frame, *arrays))
-        else:
-            callers = pool.callers
-            callers.append(threads)
-            try:
-                if pool.ready < threads:
-                    pool.wake(threads)
-                pool.run((self._frame, *arrays))
-            finally:
-                callers.remove(threads)
+        finally:
+            callers.remove(threads)
+            self._arenas.append(arena)
         words[runtime.PREPARED] = 1
         if self._failed[0]:
             self._raise()

@@ -20,8 +20,9 @@ import numpy as np
 SEGMENT_WORDS, CHUNK_WORDS, CALL_WORDS, ARGUMENT_WORDS = 4, 5, 5, 5
 MOST_ARGUMENTS = 256
 
-# A slot holds the address of memory that the caller supplies. The graph's inputs and outputs follow these.
-ARENA_SLOT, ERRORS_SLOT, FIRST_FREE_SLOT = 0, 1, 2
+# A slot holds the address of memory that the caller supplies: working memory, memory that is kept from call to call
+# (prepared weights), the words that report a bad index, and then the graph's inputs and outputs.
+ARENA_SLOT, KEPT_SLOT, ERRORS_SLOT, FIRST_FREE_SLOT = range(4)
 
 
 @dataclass
@@ -31,6 +32,7 @@ class Image:
     functions: int
     calls: int
     arena_bytes: int
+    kept_bytes: int
     checks: list[tuple[str, int]]  # for each index check, the operation and the size, for its error
 
     @property

@@ -100,12 +100,10 @@ class Lowering(Builder):
         """Where the node's value lies in memory, once it has been put there."""
         value = self.values[node]
         if value.op != "load" or order is not None:
-            outer, self.loop = self.loop, node.loop
-            outer_origin, self.origin = self.origin, node.origin
-            room = self._room(node, preferred_order(node.shape, [value]) if order is None else order)
-            self.store(room, node.shape, value)
+            with self.within(node.loop, node.origin):
+                room = self._room(node, preferred_order(node.shape, [value]) if order is None else order)
+                self.store(room, node.shape, value)
             value = self.values[node] = load(room)
-            self.loop, self.origin = outer, outer_origin
         return value.detail
 
     def operand(self, node: Node, shape: Shape | None = None) -> Expr:

@@ -7,14 +7,18 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ranvier.compiler.cpu.arrays import Buffer
+from ranvier.compiler.cpu.image import ARENA_SLOT, KEPT_SLOT
 from ranvier.compiler.cpu.kernels.base import CACHE_LINE, Kernel
 from ranvier.compiler.cpu.schedule import Bundle, Segment
 
+_ALWAYS = (-1, 1 << 62)
+
 
 class Place(NamedTuple):
-    """A buffer starts at `offset` + thread x `per_thread` + a chunk's first unit x `per_unit` bytes into the arena."""
+    """A buffer starts at `offset` + thread x `per_thread` + a chunk's first unit x `per_unit` bytes into a slot."""
 
-    offset: int
+    slot: int
+    offset: int = 0
     per_unit: int = 0
     per_thread: int = 0
 
@@ -45,19 +49,19 @@ def _pack(lives: Sequence[_Life]) -> tuple[dict[Buffer, int], int]:
 
 def _timed_bundles(segments: Sequence[Segment]) -> Iterator[tuple[Bundle, int, int]]:
     """Each bundle, with the first and the last moment at which its buffers must be intact."""
-    now, forever = 0, sum(len(segment.phases) for segment in segments)
+    now = 0
     for segment in segments:
         start, end = now, now + len(segment.phases) - 1
         for bundles in segment.phases:
-            period = (0, forever) if segment.prepares else (start, end) if segment.rounds > 1 else (now, now)
+            period = _ALWAYS if segment.prepares else (start, end) if segment.rounds > 1 else (now, now)
             yield from ((bundle, *period) for bundle in bundles)
             now += 1
 
 
 def plan_memory(
     segments: Sequence[Segment], scratch: dict[Kernel, list[Buffer]], threads: int
-) -> tuple[dict[Buffer, Place], int]:
-    """Where each buffer without a slot lies, and the arena's size.
+) -> tuple[dict[Buffer, Place], int, int]:
+    """Where each buffer without a slot lies, the arena's size, and that of the memory kept between calls.
 
     A buffer that never leaves a chunk gets room for one chunk in each thread's own part, and so stays in cache.
     """
@@ -77,16 +81,18 @@ def plan_memory(
         private |= {buffer: (offset, per_unit.get(buffer, 0)) for buffer, offset in offsets.items()}
         private_bytes = max(private_bytes, size)
 
-    offsets, shared_bytes = _pack(
-        [
-            _Life(buffer, buffer.bytes, min(t[0] for t in times.values()), max(t[1] for t in times.values()))
-            for buffer, times in touched.items()
-            if buffer not in private
-        ]
-    )
-    places = {buffer: Place(offset) for buffer, offset in offsets.items()}
-    places |= {buffer: Place(shared_bytes + at, -step, private_bytes) for buffer, (at, step) in private.items()}
-    return places, shared_bytes + threads * private_bytes
+    lives = [
+        _Life(buffer, buffer.bytes, min(t[0] for t in times.values()), max(t[1] for t in times.values()))
+        for buffer, times in touched.items()
+        if buffer not in private
+    ]
+    kept, kept_bytes = _pack([life for life in lives if life.first == _ALWAYS[0]])
+    shared, shared_bytes = _pack([life for life in lives if life.buffer not in kept])
+    places = {buffer: Place(KEPT_SLOT, offset) for buffer, offset in kept.items()}
+    places |= {buffer: Place(ARENA_SLOT, offset) for buffer, offset in shared.items()}
+    for buffer, (offset, step) in private.items():
+        places[buffer] = Place(ARENA_SLOT, shared_bytes + offset, -step, private_bytes)
+    return places, shared_bytes + threads * private_bytes, kept_bytes
 
 
 def _private_lives(
