@@ -237,6 +237,8 @@ def test_an_iterator_and_a_changed_argument_list_are_refused():
     batches = iter([rv.ones(1), rv.zeros(1)])
     with pytest.raises(rv.TraceError, match="iterator `batches`"):
         rv.compile(lambda: next(batches) + 1)()
+    with pytest.raises(rv.TraceError, match="iterator `batches`"):
+        rv.compile(lambda: [x + 1 for x in batches])()
     with pytest.raises(rv.TraceError, match="list or dict"):
         rv.compile(lambda cache: cache.append(cache[0] + 1))([rv.ones(1)])
 
@@ -247,3 +249,37 @@ def test_requires_grad_may_be_set_inside():
         x = rv.full((1,), value)
         saliency(x)
         assert x.requires_grad and x.grad.item() == 2 * value
+
+
+class Table(dict):
+    def scale(self):
+        return SCALE
+
+
+@dataclasses.dataclass
+class Batch:
+    x: rv.Tensor
+
+    def scaled(self):
+        return self.x * SCALE
+
+
+class ScaledGradient(rv.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.clone())
+    backward = staticmethod(lambda ctx, g: g * SCALE)
+
+
+def test_globals_behind_methods_and_custom_gradients(monkeypatch):
+    def change(value):
+        monkeypatch.setitem(globals(), "SCALE", value)
+
+    def gradient(x):
+        x = x.detach().requires_grad_()
+        return rv.autograd.grad(ScaledGradient.apply(x).sum(), x)[0]
+
+    table, compiled = Table(), rv.compile(lambda batch: batch.scaled())
+    follows(lambda x: x * table.scale(), change)
+    follows(gradient, change)
+    for value in (2, 3, 4):
+        change(value)
+        assert compiled(Batch(rv.ones(1))).item() == value

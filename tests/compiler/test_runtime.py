@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -139,3 +140,15 @@ def test_code_for_other_processors(triple, features, register):
     program, _ = rv.compile(lambda a, b: (a @ b).tanh()).program(rv.ones(60, 70), rv.ones(70, 131))
     functions = assemble.assemble(program.capture.graph, other, 2).functions + runtime.functions(other)
     assert register in jit.object_code(jit.module_text(functions), other, assembly=True)
+
+
+def test_programs_for_many_shapes_share_their_working_memory():
+    compiled = rv.compile(lambda x: (x @ x.T).cumsum(0).sum())
+    tracemalloc.start()
+    try:
+        for rows in range(2000, 2006):
+            assert compiled(rv.ones(rows, 1)).item() == pytest.approx(rows**2 * (rows + 1) / 2, rel=1e-4)
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 2 * compiled.program(rv.ones(2005, 1))[0].executable.image.arena_bytes
