@@ -5,7 +5,6 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import safetensors.numpy
 
@@ -69,8 +68,11 @@ def read(path: PathLike, kind: str, newest: int) -> tuple[dict[str, Any], dict[s
 
 def _array(dtype: str, shape: list[int], data: bytes) -> np.ndarray:
     """The array of one entry. safetensors' own loader for NumPy lacks bfloat16."""
-    named: dict[str, Any] = {"BOOL": np.bool_, "BF16": ml_dtypes.bfloat16}
-    return np.frombuffer(data, named.get(dtype) or f"<{dtype[0].lower()}{int(dtype[1:]) // 8}").reshape(shape)
+    if dtype == "BF16":
+        import ml_dtypes  # slow to load, and seldom needed
+
+        return np.frombuffer(data, ml_dtypes.bfloat16).reshape(shape)
+    return np.frombuffer(data, "?" if dtype == "BOOL" else f"<{dtype[0].lower()}{int(dtype[1:]) // 8}").reshape(shape)
 
 
 def _checksum(content: bytes, stated: str) -> str:
