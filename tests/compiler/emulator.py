@@ -81,7 +81,7 @@ class Emulator:
         arrays = {image.FIRST_FREE_SLOT + index: array for index, array in frame._bound.items()}
         arrays |= dict(zip(frame._executable.given[1:], given, strict=True))
         arrays |= {image.KEPT_SLOT: frame._kept, image.ERRORS_SLOT: frame._errors}
-        arrays[image.ARENA_SLOT] = executable.aligned(program.arena_bytes, np.uint8)
+        arrays[image.ARENA_SLOT] = executable.aligned((program.arena_bytes,), np.uint8)
         words, slots = np.zeros(len(frame._words), np.int64), np.zeros_like(frame._slots)
         memory = _Memory(words, [slots, program.table, *arrays.values()])
         for slot, array in arrays.items():

@@ -16,7 +16,8 @@ import pytest
 
 import ranvier as rv
 import ranvier.nn.functional as F
-from ranvier.compiler.cpu import executable, pool, target
+from ranvier.compiler.cpu import executable, target
+from ranvier.core.memory import aligned
 
 QUICK = 6
 SEEDS = range(int(os.environ.get("RANVIER_TEST_SEEDS", 36)))
@@ -33,8 +34,8 @@ def fenced(array):
     return rv.from_numpy(copy)
 
 
-def poisoned(size, dtype):
-    memory = pool.aligned(size, dtype)
+def poisoned(shape, dtype):
+    memory = aligned(shape, dtype)
     if dtype is np.uint8:  # the arena
         memory.fill(0xFF)
     return memory

@@ -10,6 +10,7 @@ import numpy as np
 from ranvier.compiler.capture import Capture
 from ranvier.core import Tensor, storage
 from ranvier.core.dispatch import wrap
+from ranvier.core.memory import aligned
 from ranvier.core.modes import grad_mode
 from ranvier.core.watched import changes, gradients_changed
 
@@ -62,5 +63,5 @@ def _room_for_gradient(owner: Tensor, inputs: set[int]) -> Tensor:
     """The same memory serves from step to step, until the user takes hold of it."""
     spare = owner._spare_grad
     if spare is None or spare._lent or id(spare) in inputs or (spare.shape, spare.dtype) != (owner.shape, owner.dtype):
-        spare = owner._spare_grad = wrap(np.empty(owner.shape, owner.dtype.numpy))
+        spare = owner._spare_grad = wrap(aligned(owner.shape, owner.dtype.numpy, np.empty))
     return spare

@@ -88,7 +88,7 @@ class Guards:
             self._require_same(place, attributes.__len__)
         for place, generator in reach.generators:
             self._require_same(place, partial(pickle.dumps, generator))
-        self._large_arrays = {}  # by the position of their test
+        self._large_arrays: dict[int, np.ndarray[Any, Any]] = {}  # by the position of their test
         for place, array in reach.arrays:
             large = array.nbytes > _SMALL_ARRAY_BYTES
             if not large or (array.flags.writeable and reach.is_opened(place)):

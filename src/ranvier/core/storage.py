@@ -15,6 +15,7 @@ import numpy as np
 from ranvier.core.dispatch import apply, array_of, current, wrap
 from ranvier.core.errors import TraceError
 from ranvier.core.graph import Primitive
+from ranvier.core.memory import aligned_copy
 from ranvier.core.modes import grad_mode, mode
 from ranvier.core.primitives import indexing, views
 from ranvier.core.shapes import Shape, dense_strides, reshape_strides
@@ -107,7 +108,7 @@ def clone(tensor: Tensor) -> Tensor:
     """A row-major copy that gradients flow through."""
     result = apply(views.reshape, tensor, shape=tensor.shape)
     if mode.trace is None:
-        result._data = result._data.copy()
+        result._data = aligned_copy(result._data)
     return result
 
 

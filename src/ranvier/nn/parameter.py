@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from ranvier.core import Tensor, dtypes
 from ranvier.core.dispatch import is_tensor, wrap
 from ranvier.core.dtypes import DType
+from ranvier.core.memory import aligned
 from ranvier.core.shapes import Shape
 from ranvier.core.tensor import new_tensor
 
@@ -36,7 +35,7 @@ def zeros(shape: Shape, dtype: DType | None = None, device: Any = None) -> Tenso
     """Zeros with memory of their own, for state that outlives a step, even if a trace is under way."""
     if min(shape, default=0) < 0:
         raise ValueError(f"A layer's sizes must not be negative, got {shape}")
-    tensor = wrap(np.zeros(shape, (dtype or dtypes.float32).numpy))
+    tensor = wrap(aligned(shape, (dtype or dtypes.float32).numpy))
     return tensor if device is None else tensor.to(device)
 
 

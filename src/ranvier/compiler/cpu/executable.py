@@ -14,10 +14,11 @@ import numpy as np
 from ranvier.compiler import cache
 from ranvier.compiler.cpu import jit, runtime
 from ranvier.compiler.cpu.image import ARENA_SLOT, ERRORS_SLOT, FIRST_FREE_SLOT, KEPT_SLOT, Image
-from ranvier.compiler.cpu.pool import aligned, shared_pool
+from ranvier.compiler.cpu.pool import shared_pool
 from ranvier.compiler.cpu.target import current_target, thread_count
 from ranvier.compiler.graph import Graph
 from ranvier.core.errors import index_error
+from ranvier.core.memory import aligned
 
 if TYPE_CHECKING:
     from ranvier.compiler.cpu.assemble import Assembly
@@ -70,12 +71,12 @@ class Frame:
         image = executable.image
         self._executable, self._pool, self._threads = executable, executable.pool, image.threads
         self._arenas, self._arena_bytes = arenas, image.arena_bytes
-        self._kept = aligned(image.kept_bytes, np.uint8)
-        self._errors = aligned(1 + 2 * len(image.checks), np.int64)
+        self._kept = aligned((image.kept_bytes,), np.uint8)
+        self._errors = aligned((1 + 2 * len(image.checks),), np.int64)
         self._slots = np.zeros(FIRST_FREE_SLOT + len(executable.graph.inputs) + len(executable.graph.outputs), np.int64)
         self._slots[[KEPT_SLOT, ERRORS_SLOT]] = self._kept.ctypes.data, self._errors.ctypes.data
         self._bound: dict[int, Array] = {}
-        words = aligned(runtime.CLAIMS + image.threads * runtime.LINE, np.int64)
+        words = aligned((runtime.CLAIMS + image.threads * runtime.LINE,), np.int64)
         for word, array in (
             (runtime.TABLE, image.table),
             (runtime.FUNCTIONS, executable.functions),
@@ -106,7 +107,7 @@ class Frame:
         except IndexError:
             arena = _NO_ARENA
         if arena.size < self._arena_bytes:
-            memory = aligned(self._arena_bytes, np.uint8)
+            memory = aligned((self._arena_bytes,), np.uint8)
             arena = Arena(memory, memory.ctypes.data, self._arena_bytes)
         words[runtime.STEPS], self._addresses[ARENA_SLOT] = steps, arena.address
         callers = pool.callers

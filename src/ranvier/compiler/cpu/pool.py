@@ -6,20 +6,13 @@ import ctypes
 import os
 import sys
 import threading
-from typing import Any
 
 import numpy as np
 
 from ranvier.compiler import cache
 from ranvier.compiler.cpu import jit, runtime
 from ranvier.compiler.cpu.target import Target
-
-
-def aligned(size: int, dtype: Any) -> np.ndarray[Any, Any]:
-    """Zeros that start on a pair of cache lines."""
-    raw = np.zeros(size * np.dtype(dtype).itemsize + 128, np.uint8)
-    start = -raw.ctypes.data % 128
-    return raw[start : start + len(raw) - 128].view(dtype)
+from ranvier.core.memory import aligned
 
 
 class Pool:
@@ -36,7 +29,7 @@ class Pool:
         self.run = ctypes.CFUNCTYPE(None, ctypes.py_object)(library.address("run_on_arrays"))
         self.ticks = ctypes.CFUNCTYPE(None, pointer)(library.address("ticks"))
         self._serve = ctypes.CFUNCTYPE(None, pointer, ctypes.c_int64)(library.address("serve"))
-        self.words = aligned(runtime.POOL_WORDS, np.int64)
+        self.words = aligned((runtime.POOL_WORDS,), np.int64)
         self._reset()
         # Workers may still be spinning in this code and on these words while the interpreter shuts down.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, self.words)))
