@@ -230,6 +230,25 @@ def test_layers_frozen_on_purpose_stay_frozen():
     assert model[3].training and not model[1].training
 
 
+def test_a_callback_may_look_at_the_model_in_evaluation_mode():
+    looked_at, left_alone = network(), network()
+    rv.fit(looked_at, blobs(), loss=F.cross_entropy, epochs=3, seed=0, callbacks=[lambda _: looked_at.eval()])
+    rv.fit(left_alone, blobs(), loss=F.cross_entropy, epochs=3, seed=0)
+    assert_same_weights(looked_at, left_alone)
+
+
+def test_a_layer_that_a_callback_unfreezes_is_trained():
+    model, seen = network(), []
+    model[0].requires_grad_(False)
+
+    def unfreeze(history):
+        seen.append(weights(model)["0.weight"])
+        model[0].requires_grad_(True)
+
+    rv.fit(model, blobs(), loss=F.cross_entropy, epochs=2, callbacks=[unfreeze])
+    assert np.array_equal(seen[0], weights(network())["0.weight"]) and not np.array_equal(*seen)
+
+
 def test_a_callback_sets_the_rate_and_stops_the_run():
     model, seen = linear(), []
     optimizer = optim.SGD(model.parameters(), 0.1)

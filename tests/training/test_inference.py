@@ -5,6 +5,7 @@ import ranvier as rv
 import ranvier.nn.functional as F
 from ranvier import nn
 from ranvier.training import Predictor, accuracy
+from ranvier.utils.data import DataLoader
 from tests.training.problems import Items, blobs, linear, network
 
 X, Y = blobs(101)
@@ -60,3 +61,21 @@ def test_scores_are_those_of_all_rows_at_once(rows):
 def test_accuracy_never_broadcasts():
     with pytest.raises(rv.ShapeError, match="accuracy"):
         accuracy(rv.zeros(4, 3), rv.zeros(4, 1, dtype=rv.int64))
+
+
+@pytest.mark.parametrize("weight", [None, [1.0, 9.0, 0.5]])
+def test_scores_weigh_each_batch_by_the_targets_that_count(weight):
+    model, y = linear(), np.where(np.arange(101) < 45, -100, np.sort(Y))
+    loss = nn.CrossEntropyLoss(weight and rv.tensor(weight))
+    scores = rv.evaluate(model, (X, y), loss=loss, metrics={"accuracy": accuracy}, batch_size=32)
+    output, truth = eagerly(model, X[45:]), y[45:]
+    right = (output.numpy().argmax(1) == truth).mean()
+    assert scores == pytest.approx({"loss": loss(output, rv.tensor(truth)).item(), "accuracy": right}, rel=1e-5)
+
+
+def test_rows_as_lists_and_rows_that_a_sampler_picks():
+    model = linear()
+    expected = eagerly(model, X).numpy()
+    np.testing.assert_allclose(rv.predict(model, X[:3].tolist()), expected[:3], atol=1e-5)
+    loader = DataLoader(Items(X), 2, sampler=[9, 4, 5])
+    np.testing.assert_allclose(rv.predict(model, loader), expected[[9, 4, 5]], atol=1e-5)

@@ -96,3 +96,17 @@ def test_giving_up_keeps_the_best_weights():
 def test_a_validation_loss_that_is_not_finite_is_said():
     history = diverging(0.1, epochs=2, valid=(X, spoiled(TARGETS, 0)))[1]
     assert history.best is None and "valid_loss is not finite" in history.notes[0]
+
+
+def test_a_side_figure_that_is_not_a_number_is_no_failure():
+    model = linear()
+    optimizer = optim.SGD(model.parameters(), 0.1)
+
+    def step(x, y):
+        loss = F.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()
+        return {"loss": loss, "recall": (y == 7).sum() / (y == 7).sum()}
+
+    history = rv.fit(model, (X, Y), step=step, optimizer=optimizer, epochs=2)
+    assert not history.notes and history["loss"][1] < history["loss"][0] and np.isnan(history["recall"]).all()

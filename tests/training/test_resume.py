@@ -11,6 +11,7 @@ import ranvier as rv
 import ranvier.nn.functional as F
 from ranvier import container, optim
 from ranvier.training import loop
+from ranvier.utils.data import DataLoader, RandomSampler
 from tests.training.problems import (
     Items,
     assert_same_weights,
@@ -57,13 +58,25 @@ def with_hidden_state(model):
     return {"optimizer": optimizer, "step": step}
 
 
+def with_a_generator_of_its_own(model):
+    sampler = RandomSampler(range(100), num_samples=112, generator=rv.Generator().manual_seed(3))
+    return {"data": DataLoader(Items(*DATA), 16, sampler=sampler), "batch_size": None}
+
+
+def with_bfloat16(model):
+    model.register_buffer("table", rv.randn(3).to(rv.bfloat16))
+    return {}
+
+
 def run(recipe=plain, **options):
     model = network()
     defaults = {"data": DATA, "loss": F.cross_entropy, "epochs": 3, "batch_size": 16}
     return model, rv.fit(model, **defaults | recipe(model) | options)
 
 
-@pytest.mark.parametrize("recipe", [plain, averaged, streamed, on_a_plateau, with_hidden_state])
+@pytest.mark.parametrize(
+    "recipe", [plain, averaged, streamed, on_a_plateau, with_hidden_state, with_a_generator_of_its_own, with_bfloat16]
+)
 def test_a_resumed_run_ends_bit_for_bit_where_an_unbroken_one_does(recipe, tmp_path, monkeypatch):
     unbroken, expected = run(recipe)
     options = {"checkpoint": tmp_path / "run", "resume": True}
@@ -166,6 +179,21 @@ def test_ctrl_c_does_not_wait_for_a_slow_dataset():
     history = rv.fit(linear(), Stuck(*DATA), loss=F.cross_entropy, batch_size=10)
     released.set()
     assert history.stopped == "interrupted" and 0 < history.steps < 10
+
+
+def test_ctrl_c_does_not_wait_for_a_callback_and_a_resumed_run_calls_it_again(tmp_path):
+    options, counter, finished = {"checkpoint": tmp_path / "run", "resume": True}, Counter(), []
+
+    def slow(history):
+        if len(history) == 2:
+            signal.raise_signal(signal.SIGINT)
+        finished.append(len(history))
+
+    assert run(averaged, callbacks=[slow, Counter()], **options)[1].stopped == "interrupted" and finished == [1]
+    model, history = run(averaged, callbacks=[counter], **options)
+    unbroken, expected = run(averaged)
+    assert counter.count == 3 and without_times(history) == without_times(expected)
+    assert_same_weights(model, unbroken)
 
 
 def test_an_unfinished_run_is_replaced_only_on_request(tmp_path):

@@ -93,7 +93,7 @@ def fit(
     started = time.monotonic()
     _check(locals())
     shape = _shape_of(("cosine" if optimizer is None else "constant") if schedule is None else schedule)
-    optimizers = _optimizers(model, optimizer, schedule)
+    optimizers = _optimizers(model, optimizer, schedule, may_unfreeze=bool(callbacks))
     scheduler = schedule if isinstance(schedule, LRScheduler) else None
     recipe = Recipe(model, optimizers, loss, step, augment, scheduler, accumulate, clip, average)
 
@@ -187,10 +187,10 @@ def _shape_of(schedule: Any) -> schedules.Shape:
     return schedules.SCHEDULES[schedule]
 
 
-def _optimizers(model: Module, given: Any, schedule: Any) -> tuple[Optimizer, ...]:
+def _optimizers(model: Module, given: Any, schedule: Any, may_unfreeze: bool) -> tuple[Optimizer, ...]:
     scheduled = getattr(schedule, "optimizer", None)
     if given is None:
-        given = scheduled or AdamW([p for p in model.parameters() if p.requires_grad], lr=3e-3)
+        given = scheduled or AdamW([p for p in model.parameters() if p.requires_grad or may_unfreeze], lr=3e-3)
     optimizers = tuple(given) if isinstance(given, Sequence) and not isinstance(given, str) else (given,)
     if not optimizers or not all(isinstance(optimizer, Optimizer) for optimizer in optimizers):
         raise TypeError(f"fit: expected an optimizer such as optim.AdamW(model.parameters()), got {given!r}.")

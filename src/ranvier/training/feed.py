@@ -11,7 +11,7 @@ import numpy as np
 
 from ranvier.core import Tensor, trees
 from ranvier.core.dispatch import wrap
-from ranvier.core.generator import default_generator
+from ranvier.core.generator import Generator, default_generator
 from ranvier.core.ops.creation import from_numpy
 from ranvier.core.storage import assign
 from ranvier.errors import InputError
@@ -19,14 +19,21 @@ from ranvier.training.sources import Arrays, Batch, Rows, Source
 
 
 @contextmanager
-def seeded(*entropy: int) -> Iterator[None]:
+def seeded(*entropy: int, generator: Generator = default_generator) -> Iterator[None]:
     """Give a block a random stream of its own, and the caller's back afterwards."""
-    before = default_generator.get_state()
-    default_generator.set_state(from_numpy(np.random.SeedSequence(entropy).generate_state(2)))
+    before = generator.get_state()
+    generator.set_state(from_numpy(np.random.SeedSequence(entropy).generate_state(2)))
     try:
         yield
     finally:
-        default_generator.set_state(before)
+        generator.set_state(before)
+
+
+def sampled(batch_sampler: Any, *entropy: int) -> list[Rows]:
+    """One pass of a sampler, as a function of `entropy` alone, even if the sampler has a generator of its own."""
+    own = getattr(getattr(batch_sampler, "sampler", batch_sampler), "generator", None)
+    with seeded(*entropy), seeded(*entropy, generator=own if isinstance(own, Generator) else default_generator):
+        return list(batch_sampler)
 
 
 class Order:
@@ -48,8 +55,7 @@ class Order:
     def batches(self, epoch: int) -> Any:
         """The rows of each batch of an epoch: a matrix, or with a sampler a list."""
         if self.sampler is not None:
-            with seeded(self.seed, epoch, 1):
-                return list(islice(cycle(self.sampler), self.steps * self.accumulate))
+            return list(islice(cycle(sampled(self.sampler, self.seed, epoch, 1)), self.steps * self.accumulate))
         rows = np.arange(self.count, dtype=np.int64)
         if self.shuffle:
             np.random.default_rng([self.seed, epoch, 1]).shuffle(rows)

@@ -14,26 +14,30 @@ from ranvier.core import Tensor, trees
 from ranvier.core.dispatch import array_of, is_tensor
 from ranvier.core.errors import ShapeError
 from ranvier.core.modes import no_grad
+from ranvier.core.ops.creation import full
 from ranvier.core.ops.joining import stack
 from ranvier.errors import InputError
 from ranvier.nn import Module
-from ranvier.training.feed import seeded
+from ranvier.training.feed import sampled, seeded
 from ranvier.training.sources import Array, Rows, as_inputs, own_batches, source_of, split_targets
 from ranvier.training.stepper import one_number
 
 Metric = Callable[[Any, Any], Tensor]
 
+_IGNORED = -100  # the class that `cross_entropy` leaves out by default
+
 
 @contextmanager
-def keeping_modes(model: Module) -> Iterator[None]:
-    """Give each layer its own training or evaluation mode back after a block."""
+def keeping_modes(model: Module, only_if_switched: bool = False) -> Iterator[None]:
+    """Give each layer its own mode back after a block; with `only_if_switched`, just if the whole model's changed."""
     modes = [(module, module.training) for module in model.modules()]
     try:
         yield
     finally:
-        for module, training in modes:
-            if module.training is not training:
-                module.training = training
+        if not only_if_switched or model.training is not modes[0][1]:
+            for module, training in modes:
+                if module.training is not training:
+                    module.training = training
 
 
 def _for_inference(model: Module, function: Callable[..., Any], compile: bool) -> Any:
@@ -70,13 +74,15 @@ class Predictor:
 
     def on(self, data: Any) -> Any:
         """The output for a tuple of input arrays, or for a dataset whose items are inputs."""
-        source = source_of(data, "the inputs")
-        count, size = len(source), 1
+        source = source_of(np.asarray(data) if _is_nested_numbers(data) else data, "the inputs")
+        sampler = own_batches(data)
+        rows = np.arange(len(source)) if sampler is None else np.concatenate(sampled(sampler, 0))
+        count, size = len(rows), 1
         while size < count and size < self.batch_size:
             size = min(8 * size, self.batch_size)
         # Copies of the last row fill up the last batch. In evaluation mode they change no other row's result.
         starts = range(0, count, size)
-        batches = source.stream(np.minimum(np.arange(start, start + size), count - 1) for start in starts)
+        batches = source.stream(rows.take(range(start, start + size), mode="clip") for start in starts)
         results: list[Array] = []
         for start, batch in zip(starts, batches):
             leaves, structure = trees.flatten(self._program(*batch))
@@ -85,6 +91,11 @@ class Predictor:
             for result, output in zip(results, outputs):
                 result[start : start + size] = output[: count - start]
         return trees.unflatten(structure, results)
+
+
+def _is_nested_numbers(data: Any) -> bool:
+    """Whether `data` is an array written as lists, and not a list of inputs or of examples."""
+    return isinstance(data, list) and bool(data) and (isinstance(data[0], int | float) or _is_nested_numbers(data[0]))
 
 
 def _by_row(output: Any, rows: int) -> Array:
@@ -102,14 +113,13 @@ class Evaluator:
     ) -> None:
         self.source = source_of(data, "the data to score")
         self._names = list(metrics)
-        named = tuple(metrics.items())
-        with seeded(0):
-            self._batches: list[Rows] = list(own_batches(data) or _even_batches(len(self.source), batch_size))
+        named, sampler = tuple(metrics.items()), own_batches(data)
+        self._batches = _even_batches(len(self.source), batch_size) if sampler is None else sampled(sampler, 0)
 
         def score(*batch: Any) -> Tensor:
             inputs, targets = split_targets(batch)
             output = model(*inputs)
-            return stack([one_number(f"'{name}'", metric(output, targets)).double() for name, metric in named])
+            return stack([_with_weight(name, metric(output, targets)) for name, metric in named], 1)
 
         self._program = _for_inference(model, score, compile)
 
@@ -122,16 +132,25 @@ class Evaluator:
         return (time.monotonic() - began) * len(self._batches)
 
     def __call__(self) -> dict[str, float]:
-        totals = np.zeros(len(self._names))
+        totals, weights = np.zeros((2, len(self._names)))
         for rows, batch in zip(self._batches, self.source.stream(self._batches)):
-            totals += len(rows) * array_of(self._program(*batch), "evaluate")
-        return dict(zip(self._names, (totals / sum(map(len, self._batches))).tolist()))
+            values, counted = array_of(self._program(*batch), "evaluate")
+            weight = np.where(counted < 0, len(rows), counted)
+            totals += weight * values
+            weights += weight
+        return dict(zip(self._names, (totals / np.where(weights, weights, 1)).tolist()))
 
 
-def _even_batches(count: int, largest: int) -> list[Array]:
+def _with_weight(name: str, value: Any) -> Tensor:
+    """A batch's score, and how many targets it is the mean of if it says so (some may be ignored), or else -1."""
+    score = one_number(f"'{name}'", value).double()
+    return stack([score, getattr(value, "_mean_of", full((), -1)).double()])
+
+
+def _even_batches(count: int, largest: int) -> list[Rows]:
     """All rows in batches, of one size if a fair one divides them. A metric would count padding, so there is none."""
     size = next((size for size in range(min(largest, count), largest // 3, -1) if count % size == 0), largest)
-    return np.split(np.arange(count), range(size, count, size))
+    return list(np.split(np.arange(count), range(size, count, size)))
 
 
 def predict(model: Module, data: Any, *, batch_size: int = 256) -> Any:
@@ -161,10 +180,16 @@ def all_metrics(loss: Metric | None, metrics: Mapping[str, Metric] | None) -> di
 
 
 def accuracy(scores: Tensor, classes: Tensor) -> Tensor:
-    """The share of examples whose highest score, along dimension 1 as in `cross_entropy`, is at their class."""
+    """The share of examples whose highest score, along dimension 1 as in `cross_entropy`, is at their class.
+
+    As there, examples of class -100 are left out.
+    """
     if scores.ndim < 2 or scores.shape[1] < 2 or scores.shape[:1] + scores.shape[2:] != classes.shape:
         raise ShapeError(
             f"accuracy: expected scores of shape (N, classes, ...) and classes of shape (N, ...), "
             f"got {scores.shape} and {classes.shape}"
         )
-    return (scores.argmax(1) == classes).float().mean()
+    counted = (classes != _IGNORED).sum()
+    share = (scores.argmax(1) == classes).sum() / counted.clamp(min=1)
+    vars(share)["_mean_of"] = counted
+    return share

@@ -23,7 +23,7 @@ from ranvier.training.checkpoint import Checkpoint, Memory
 from ranvier.training.culprit import NonFiniteError, Watch
 from ranvier.training.feed import Feed
 from ranvier.training.history import History, Reason
-from ranvier.training.inference import Evaluator
+from ranvier.training.inference import Evaluator, keeping_modes
 from ranvier.training.interrupts import Interrupts
 from ranvier.training.schedules import Shape
 from ranvier.training.sources import Array
@@ -173,6 +173,7 @@ class Loop:
     def _end_epoch(self) -> bool:
         """Add the epoch's record to the history. Returns whether a callback asks to stop."""
         history, plan = self.history, self.plan
+        before = self._snapshot() if plan.callbacks else None
         steps = history.steps - len(history) * self.epoch_steps
         factor = float(plan.shape(float(self._fraction(-0.5)))) / self.memory.rate_divisor
         rate = self.stepper.recipe.optimizers[0].param_groups[0]["lr"] * factor
@@ -186,7 +187,18 @@ class Loop:
         record["seconds"] = history.seconds
         if plan.plateau is not None:
             plan.plateau.step(record.get(plan.monitor, record[self.memory.figures[0]]))
-        answers = [callback(history) for callback in plan.callbacks]
+        return before is not None and self._call_back(before)
+
+    def _call_back(self, before: Snapshot) -> bool:
+        """Whether a callback asks to stop. Ctrl-C in one goes back to `before`, so a resumed run repeats them."""
+        model = self.stepper.recipe.model
+        try:
+            # A callback that calls model.eval() to look at some predictions must not end dropout for good.
+            with keeping_modes(model, only_if_switched=True), self._interrupts.allowed():
+                answers = [callback(self.history) for callback in self.plan.callbacks]
+        except KeyboardInterrupt:
+            self._go_back(before)
+            raise
         return any(answer is True or answer is np.True_ for answer in answers)
 
     def _validate(self, evaluator: Evaluator, record: dict[str, float]) -> None:
@@ -255,7 +267,7 @@ class Loop:
             _log.warning(message)
 
     def _losses_are_finite(self) -> bool:
-        return math.isfinite(self.stepper.sums().sum())
+        return math.isfinite(self.stepper.sums()[0])
 
     def _is_sound(self) -> bool:
         """Whether all state is finite. If not, the run is back at its last good state."""
@@ -292,11 +304,11 @@ class Loop:
             self.history.steps = step
             before, factors = self._snapshot(), self._factors(1)
             stepper.run(feed.take(step), step, factors)
-            if (broken := self.state.broken()) is not None:
+            broken, bad_loss = self.state.broken(), not self._losses_are_finite()
+            if broken or bad_loss:
                 break
         else:
             return ", because a loss or a weight is not finite"
-        bad_loss = not self._losses_are_finite()
         self.state.restore(before)
         watch = Watch(stepper.recipe.model, lambda: stepper.run(feed.take(step), step, factors, eager=True))
         batches = [(rows, feed.source.fetch(rows)) for rows in islice(feed.order.onwards(step), feed.order.accumulate)]

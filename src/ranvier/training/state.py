@@ -46,8 +46,9 @@ class State:
                     known.add(id(root))
                     self.tensors[name] = root
         self._objects = [thing for thing in objects if hasattr(thing, "load_state_dict")]
-        # What starts out infinite, such as a mask or a running minimum, may stay so.
+        # What starts out infinite, such as a mask or a running minimum, may stay so, and a step's figure may be 0/0.
         self._finite = {name: x for name, x in self.tensors.items() if x.dtype.is_floating_point and _is_finite(x)}
+        del self._finite["totals"]
 
     def broken(self) -> str | None:
         """The name of the first tensor that is no longer finite."""

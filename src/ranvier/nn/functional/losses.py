@@ -161,7 +161,9 @@ class _Labels:
             return _reduce(losses, reduction)
         wide = losses.float() if losses.dtype.is_half else losses  # float16 cannot count past 65,504
         count = self.weigh(self.counted.to(wide.dtype)).sum()
-        return (wide.sum() / choose(count == 0, 1, count)).to(losses.dtype)
+        mean = (wide.sum() / choose(count == 0, 1, count)).to(losses.dtype)
+        vars(mean)["_mean_of"] = count  # lets `rv.evaluate` join the means of several batches
+        return mean
 
 
 def nll_loss(
