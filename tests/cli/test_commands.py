@@ -144,12 +144,16 @@ def test_ctrl_c_saves_the_best_model_and_the_run_resumes_to_the_same_end(call):
     script = (
         "import signal, ranvier.cli.progress as p, ranvier.training.loop as loop, ranvier.cli as cli;"
         "loop.CALL_SECONDS = 0;"
-        "p._line_printer = lambda: lambda h: len(h) == 3 and not h.stopped and signal.raise_signal(signal.SIGINT);"
+        "p._line_printer = lambda: lambda h: len(h) >= 3 and not h.stopped and signal.raise_signal(signal.SIGINT);"
         "cli.main()"
     )
-    done = subprocess.run([sys.executable, "-c", script, *TRAIN, "-o", "b.model"], capture_output=True, text=True)
-    assert (done.returncode, "--resume" in done.stderr) == (130, True), done.stderr
-    assert rv.load("b.model").training["ended"] == "interrupted"
+    shutil.copy("m.model", "b.model")
+    for _ in range(2):  # the finished model that stood there outlasts both
+        command = [sys.executable, "-c", script, *TRAIN, "-o", "b.model", "--resume"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert (done.returncode, "Add --resume" in done.stderr) == (130, True), done.stderr
+        assert rv.load("b.model").training["ended"] == "interrupted"
+        assert Path("b.model.previous").read_bytes() == Path("m.model").read_bytes()
     assert "unfinished run" in call(*TRAIN, "-o", "b.model")[0]
     assert "from a run with" in call(*TRAIN, "--ignore", "town", "-o", "b.model", "--resume")[0]
     assert call(*TRAIN, "-o", "b.model", "--resume")[0] == 0

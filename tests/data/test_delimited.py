@@ -169,3 +169,18 @@ def test_names_match_loosely_but_exact_ones_first():
         table.find(["AB"])
     with pytest.raises(InputError, match="add a row of column names"):
         read_table({"5.1": [1], "3.5": [2], "setosa": [3]}).find(["class"])
+
+
+@pytest.mark.parametrize("separator", ",;")
+@pytest.mark.parametrize("wanted", [[], ["price"], ["town"]])
+def test_a_column_name_may_be_wrapped_over_lines(separator, wanted, tmp_path):
+    text = 'Sales\ntown,"size\n(m2)",rooms,floor,price\n' + "Bath,7,2,1,250\nÅrhus,9,3,0,75\n"
+    (tmp_path / "t.csv").write_text(text.replace(",", separator), encoding="utf-8")
+    table = read_table(tmp_path / "t.csv", wanted)
+    assert table.names == ["town", "size\n(m2)", "rooms", "floor", "price"] and table.places.tolist() == [4, 5]
+
+
+def test_a_row_cut_off_after_its_first_number_is_no_footnote(tmp_path):
+    (tmp_path / "t.csv").write_text("size,price\n7,250\n9,75\n12")
+    with pytest.raises(InputError, match="line 4: 1 value under 2"):
+        read_table(tmp_path / "t.csv")

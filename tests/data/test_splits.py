@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ranvier.data.splits import hold_out, quantile_strata
+from ranvier.data.sources import read_table
+from ranvier.data.splits import hold_out, originals, quantile_strata
 
 
 @settings(max_examples=100, deadline=None, derandomize=True)
@@ -24,3 +25,10 @@ def test_the_seed_fixes_the_split():
 def test_quantile_strata_follow_rank():
     values = np.random.default_rng(0).lognormal(size=100)
     assert quantile_strata(values)[np.argsort(values)].tolist() == np.repeat(np.arange(10), 10).tolist()
+
+
+def test_rows_that_agree_by_chance_are_no_copies():
+    random = np.random.default_rng(0)
+    fine, coarse = ({name: np.tile(random.integers(top, size=200), 2) for name in "aby"} for top in (10**6, 8))
+    assert originals(read_table(fine), ["a", "b"], "y").tolist() == 2 * list(range(200))
+    assert originals(read_table(coarse), ["a", "b"], "y").tolist() == list(range(400))

@@ -7,6 +7,8 @@ from sklearn.datasets import load_digits
 
 import ranvier as rv
 from ranvier import container
+from ranvier.tasks.table.recipe import has_stalled
+from ranvier.training import History
 from tests.tasks.tables import houses, save
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -181,3 +183,52 @@ def test_handwritten_digits():
     is_test = np.arange(len(y)) % 5 == 4
     training, test = ({"digit": y[rows], **dict(enumerate(x[rows].T))} for rows in (~is_test, is_test))
     assert np.mean([rv.train(training, "digit", seed=seed).evaluate(test)["accuracy"] for seed in range(3)]) > 0.965
+
+
+def test_copies_of_a_row_do_not_flatter_the_scores(caplog):
+    random = np.random.default_rng(0)
+    noise = {name: np.tile(random.normal(size=300), 4) for name in "abcdefgh"}
+    noise |= {"id": np.arange(1200), "y": np.tile(random.integers(2, size=300), 4)}
+    scores = rv.train(noise, "y").scores
+    assert scores["rows"] == 240 and scores["accuracy"] < 0.7
+    rv.train(noise, "y", valid=noise, epochs=1)
+    assert "1,200 rows are also in the training table" in caplog.text
+
+
+def test_copies_are_split_where_each_class_has_no_other_row():
+    table = {name: np.tile(np.arange(25) * factor, 4) for name, factor in zip("abcy", (1.5, 2.5, 3.5, 1))}
+    assert rv.train(table, "y", task="classification", epochs=1).scores["rows"] == 20
+
+
+def test_small_differences_between_large_numbers_are_kept(tmp_path):
+    start = np.random.default_rng(0).uniform(0, 100, 300)
+    table = {"start": 1.7e12 + start, "end": 1.8e12 + 2 * start}
+    trained = rv.train(table, "end")
+    trained.save(tmp_path / "m")
+    errors = rv.load(tmp_path / "m").predict(table) - table["end"]
+    assert np.abs(errors).mean() < 5 and trained.evaluate(table)["mae"] == pytest.approx(np.abs(errors).mean(), 1e-3)
+
+
+def test_codes_with_leading_zeros_are_classes():
+    x = np.arange(300) % 30
+    assert rv.train({"x": x, "code": [f"{7 * i:03d}" for i in x]}, "code", epochs=1).labels[:2] == ["000", "007"]
+
+
+def test_a_target_value_that_outweighs_all_others_is_named(caplog):
+    table = houses(300)
+    table["price"][5] = 999999
+    rv.train(table, "price", ignore="band", epochs=1)
+    assert "row 6, column 'price': '999999' lies far" in caplog.text
+
+
+def test_blank_rows_that_shift_the_answers_are_named(regressor, tmp_path, caplog):
+    (tmp_path / "new.csv").write_text("size,rooms,town\n50,1,Bath\n,,\n60,2,Bath\n,,\n\n")
+    assert len(regressor.predict(tmp_path / "new.csv")) == 2 and "1 blank row (the first on line 3)" in caplog.text
+
+
+@pytest.mark.parametrize(("slope", "stalled"), [(-0.01, False), (0, True), (0.01, True)])
+def test_a_run_stops_early_only_if_its_error_has_stopped_falling(slope, stalled):
+    errors = [0.1, *(1 + slope * np.arange(60))]
+    records = [{"epoch": epoch, "valid_error": error} for epoch, error in enumerate(errors, 1)]
+    assert has_stalled(100, History(records, records[0])) is stalled
+    assert not has_stalled(100, History(records[:-1], records[0]))

@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +27,12 @@ def train(data: Path, output: Path, valid: Path | None, resume: bool, **options:
         print(f"There is no {checkpoint}, so training starts from the beginning.", file=sys.stderr)
     with progress_bar() as progress:
         trained = tasks.train(data, valid=valid, checkpoint=checkpoint, resume=resume, progress=progress, **options)
+    interrupted = trained.training["ended"] == "interrupted"
+    if interrupted and output.is_file():
+        _keep_earlier(output)
     trained.save(output)
     print(f"Validation: {format_figures(trained.scores)}")
-    if trained.training["ended"] == "interrupted":
+    if interrupted:
         print(f"Interrupted. Saved the best model so far as {output}. Add --resume to continue.", file=sys.stderr)
         raise KeyboardInterrupt
     if checkpoint:
@@ -65,6 +70,20 @@ def info(model: Path, as_json: bool) -> None:
 
     trained = tasks.load(model)
     print(json.dumps(trained.describe(), indent=2) if as_json else trained)
+
+
+def _keep_earlier(output: Path) -> None:
+    """Copy the file that a half-trained model is about to replace, unless it is only half trained itself."""
+    from ranvier import tasks
+
+    with suppress(InputError):
+        if tasks.load(output).training["ended"] == "interrupted":
+            return
+    copy = Path(f"{output}.previous")
+    with atomic_write(copy) as file:
+        shutil.copymode(output, file.name)
+        file.write(output.read_bytes())
+    print(f"Kept the earlier {output} as {copy}.", file=sys.stderr)
 
 
 def _check_output(output: Path, *inputs: Path | None) -> None:

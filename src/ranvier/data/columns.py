@@ -25,14 +25,15 @@ class NumberColumn:
     name: str
     percent: bool  # whether it was written with percent signs
     digits: int  # before the decimal mark, in its largest value; tells fractions from percentage points
+    origin: float = 0.0  # taken off each value
 
     @classmethod
-    def fit(cls, name: str, numbers: Numbers, rows: np.ndarray) -> Self:
+    def fit(cls, name: str, numbers: Numbers, rows: np.ndarray, origin: float = 0.0) -> Self:
         largest = np.nanmax(np.abs(numbers.values[rows]), initial=1)
-        return cls(name, bool(numbers.percent.any()), int(np.ceil(np.log10(largest))))
+        return cls(name, bool(numbers.percent.any()), int(np.ceil(np.log10(largest))), origin)
 
     def read(self, table: Table, name: str) -> np.ndarray:
-        """The float64 values of the table's column `name`."""
+        """The float64 values of the table's column `name`, counted from `origin`."""
         numbers = read_numbers(table, name)
         values = numbers.sure(table, name)
         size = np.abs(values)
@@ -43,10 +44,10 @@ class NumberColumn:
             raise table.bad_cell(name, int(fraction.argmax()), problem)
         if not self.percent and self.digits < 2 and numbers.percent.any():
             if self.digits == 0 and np.nanmax(size) > 2:  # too large for what was seen, so those were fractions
-                return np.where(numbers.percent, values / 100, values)
+                return np.where(numbers.percent, values / 100, values) - self.origin
             problem = "has a percent sign, which this column had not in training. Write it as it was written there."
             raise table.bad_cell(name, int(numbers.percent.argmax()), problem)
-        return values
+        return values - self.origin
 
     def __str__(self) -> str:
         return "percentage" if self.percent else "number"

@@ -11,6 +11,7 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -58,8 +59,11 @@ def read_delimited(path: PathLike, wanted: Collection[str] = ()) -> Table:
     _check_header(header, source)
     if any(line.strip() for line in head[:start]):
         log.info("%s: the column names are on line %d; the lines above are skipped.", source, start + 1)
-    cells, places = _collect(rows, header, source)
-    return _without_totals(Table(cells, source, places, separator))
+    blank: list[int] = []
+    cells, places = _collect(_noting_blanks(rows, blank), header, source)
+    gaps = np.setdiff1d(blank, places).astype(np.int64)
+    table = _without_totals(Table(cells, source, places, separator))
+    return replace(table, gaps=[line for line in gaps.tolist() if len(table) and line < table.places[-1]])
 
 
 def write_csv(columns: Mapping[str, np.ndarray], file: BinaryIO) -> None:
@@ -101,8 +105,8 @@ def _layout(head: list[str], wanted: set[str]) -> tuple[str, int]:
     """The separator and the index of the header's line that make the most sense of a file's first lines."""
     candidates = []
     for separator in _SEPARATORS:
-        # One line at a time, so that a stray quote in a title cannot swallow the header.
-        rows = [next(csv.reader([line], delimiter=separator, skipinitialspace=True), []) for line in head]
+        # A row from every line, so that a stray quote in a title cannot swallow the header.
+        rows = [_first_row(head[index:], separator) for index in range(len(head))]
         filled = [any(map(str.strip, row)) + sum(map(bool, map(str.strip, row[1:]))) for row in rows]
         usual = Counter(count for count in reversed(filled) if count).most_common(1)
         broad = [index for index, count in enumerate(filled[:_HEADER_WITHIN]) if usual and 2 * count > usual[0][0]]
@@ -112,6 +116,14 @@ def _layout(head: list[str], wanted: set[str]) -> tuple[str, int]:
             alike = sum(len(later) == len(row) for later in rows[index:])
             candidates.append(((hits, filled[index] > 1, alike), separator, index))
     return max(candidates, key=lambda candidate: candidate[0])[1:] if candidates else (",", 0)
+
+
+def _first_row(lines: list[str], separator: str) -> list[str]:
+    """The row that starts on the first line, with line breaks in quotes; or that line alone if its quotes are stray."""
+    try:
+        return next(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return next(csv.reader(lines[:1], delimiter=separator, skipinitialspace=True))
 
 
 def _rows(lines: Iterable[str], separator: str, skipped: int, source: str) -> Iterator[tuple[int, list[str]]]:
@@ -125,6 +137,13 @@ def _rows(lines: Iterable[str], separator: str, skipped: int, source: str) -> It
     except csv.Error as error:
         way_out = 'A value that opens with a quote must end with one, and a quote inside it is written "".'
         raise InputError(f"{source}, line {line}: the quotes do not match ({error}). {way_out}") from None
+
+
+def _noting_blanks(rows: Iterator[tuple[int, list[str]]], blank: list[int]) -> Iterator[tuple[int, list[str]]]:
+    for line, row in rows:
+        if not any(row):
+            blank.append(line)
+        yield line, row
 
 
 def _check_header(header: list[str], source: str) -> None:
@@ -172,7 +191,7 @@ def _even(
         if len(row) != width or footnote:
             if not "".join(row).strip():
                 continue
-            if len(row) == 1 < least:
+            if len(row) == 1 < least and not is_number(pl.Series(row))[0]:  # a number starts a row that was cut off
                 footnote = footnote or (line, row)
                 continue
             if footnote or len(row) < least or "".join(row[width:]).strip():

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from ranvier.data.columns import CategoryColumn, Column, NumberColumn
-from ranvier.data.numbers import Numbers, is_number, read_numbers
+from ranvier.data.numbers import Numbers, is_number, origin_of, read_numbers
 from ranvier.data.table import Table
 
 _FEW = 12  # distinct values, as in 0, 1, 2, 3+
@@ -33,7 +33,11 @@ def decide(table: Table, name: str, rows: np.ndarray, kind: str | None = None) -
         values = numbers.sure(table, name, "" if kind else ", or name the column with --categorical or --ignore")[rows]
         if np.isnan(values).all():
             return "empty"
-        return "always the same" if np.all(values == values[0]) else NumberColumn.fit(name, numbers, rows)
+        return (
+            "always the same"
+            if np.all(values == values[0])
+            else NumberColumn.fit(name, numbers, rows, origin_of(values))
+        )
     if not kind and _share(_sample(cells).str.contains(_DATE)) >= 0.9:
         return "dates, which are not used"
     if cells.n_unique() == 1:

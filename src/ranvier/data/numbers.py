@@ -80,6 +80,12 @@ def is_number(cells: pl.Series) -> pl.Series:
     return _bare(cells).str.contains(f"{_POINT}|{_COMMA}").fill_null(False)
 
 
+def origin_of(values: np.ndarray) -> float:
+    """The median of numbers that lie so close together, as timestamps do, that float32 would blur them. Otherwise 0."""
+    least, low, median, high, most = np.nanquantile(values, [0, 0.25, 0.5, 0.75, 1])
+    return float(median) if abs(median) / 1e4 > (high - low or most - least) else 0.0
+
+
 def _bare(cells: pl.Series) -> pl.Series:
     """The cells without currency and percent signs, and with an accountant's (12) as -12."""
     text = cells.str.normalize("NFKC").str.replace("\u2212", "-", literal=True)

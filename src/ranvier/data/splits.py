@@ -1,6 +1,11 @@
 """Holding rows out for validation."""
 
+from collections.abc import Sequence
+
 import numpy as np
+import polars as pl
+
+from ranvier.data.table import Table
 
 
 def hold_out(strata: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -18,6 +23,21 @@ def hold_out(strata: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, n
     is_held = np.zeros(len(strata), dtype=bool)
     is_held[held if len(held) else spare[:1]] = True
     return np.flatnonzero(~is_held), np.flatnonzero(is_held)
+
+
+def originals(table: Table, inputs: Sequence[str], target: str) -> np.ndarray:
+    """For each row, the first row that it is a copy of, which may be itself. Copies belong on one side of a split.
+
+    Where rows agree by chance, as in a table of a few categories, new rows will too, and none counts as a copy.
+    """
+    columns = [table.column(name) for name in [*inputs, target]]
+    hashes = pl.DataFrame({str(index): cells for index, cells in enumerate(columns)}).hash_rows().to_numpy()
+    _, first, group = np.unique(hashes, return_index=True, return_inverse=True)
+    if max(20, len(table) / 20) <= len(first) < len(table):
+        shares = (cells.unique_counts().to_numpy() / len(table) for cells in columns[:-1])
+        if len(table) * np.prod([share @ share for share in shares]) < 0.1:  # the matches of a row by chance
+            return first[group]
+    return np.arange(len(table))
 
 
 def quantile_strata(values: np.ndarray, count: int = 10) -> np.ndarray:

@@ -23,6 +23,7 @@ class Table:
     source: str  # the file's name, for messages
     places: np.ndarray  # each row's line in the file, from 1
     separator: str | None = None  # of a delimited file: a hint at how its numbers are written
+    gaps: Sequence[int] = ()  # the lines of blank rows that were skipped, above the last row
 
     def __len__(self) -> int:
         return len(self.places)

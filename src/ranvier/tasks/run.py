@@ -38,8 +38,8 @@ class Run:
         """Train `pipeline` with the `recipe` arguments of `rv.fit`, and return the facts that its file keeps."""
         history = fit(
             pipeline,
-            tuple(data),
-            valid=tuple(valid),
+            (*data[:-1], pipeline.output.encode(data[-1])),
+            valid=(*valid[:-1], pipeline.output.encode(valid[-1])),
             loss=pipeline.output.loss,
             metrics={"error": pipeline.output.error},
             minimize="error",
@@ -51,5 +51,6 @@ class Run:
             **recipe,
         )
         best = int(history.best["epoch"]) if history.best else len(history)
-        facts = {"rows": len(data[0]), "epochs": len(history), "best_epoch": best, "ended": history.stopped}
+        ended = "patience" if history.stopped == "callback" else history.stopped  # a recipe's callback stops it early
+        facts = {"rows": len(data[0]), "epochs": len(history), "best_epoch": best, "ended": ended}
         return {**facts, "seed": int(self.seed)}

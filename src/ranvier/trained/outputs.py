@@ -6,6 +6,7 @@ import numpy as np
 
 import ranvier as rv
 import ranvier.nn.functional as F
+from ranvier.data.numbers import origin_of
 from ranvier.trained.parts import Part
 
 
@@ -13,6 +14,10 @@ class Output(Part):
     """Turns a network's raw values, (rows, size), into the user's terms."""
 
     size: int
+
+    def encode(self, truth: np.ndarray) -> np.ndarray:
+        """The truth as `loss` and `error` take it."""
+        return truth
 
     def loss(self, raw: rv.Tensor, truth: rv.Tensor) -> rv.Tensor:
         """What training minimises."""
@@ -86,7 +91,10 @@ class Classes(Output):
 
 
 class Quantity(Output):
-    """A number. The network works in standard deviations from the mean, and answers stay within the range it saw."""
+    """A number. The network works in standard deviations from the mean, and answers stay within the range it saw.
+
+    The graph counts from `origin`, which is added back in float64.
+    """
 
     kind = "quantity"
     size = 1
@@ -95,18 +103,23 @@ class Quantity(Output):
     low: rv.Tensor
     high: rv.Tensor
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, origin: float = 0.0) -> None:
+        super().__init__(origin=origin)
+        self.origin = origin
         for name in ("mean", "std", "low", "high"):
             self.register_buffer(name, rv.zeros(1))
 
     @classmethod
     def fit(cls, truth: np.ndarray) -> Self:
         """The output for the training rows' true values."""
-        output = cls()
+        output = cls(origin_of(truth))
+        truth = output.encode(truth)
         facts = {"mean": truth.mean(), "std": max(truth.std(), 1e-30), "low": truth.min(), "high": truth.max()}
         output.load_state_dict({name: rv.from_numpy(np.array([fact], np.float32)) for name, fact in facts.items()})
         return output
+
+    def encode(self, truth: np.ndarray) -> np.ndarray:
+        return truth - self.origin
 
     def forward(self, raw: rv.Tensor) -> rv.Tensor:
         return rv.minimum(rv.maximum(raw[:, 0] * self.std + self.mean, self.low), self.high)
@@ -115,10 +128,10 @@ class Quantity(Output):
         return F.mse_loss(raw[:, 0], (truth - self.mean) / self.std)
 
     def answers(self, values: np.ndarray) -> dict[str, np.ndarray]:
-        return {"prediction": values}
+        return {"prediction": values.astype(np.float64) + self.origin if self.origin else values}
 
     def scores(self, values: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
-        errors = values.astype(np.float64) - truth
+        errors = values.astype(np.float64) - self.encode(truth)
         squared, variance = float(np.mean(errors**2)), float(np.var(truth))
         r2 = 1 - squared / variance if variance else None
         return {"rmse": squared**0.5, "mae": float(np.mean(np.abs(errors))), "r2": r2}

@@ -1,5 +1,6 @@
 """A trained table model: its columns, by name, become the inputs of its graph."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, Self
@@ -9,7 +10,7 @@ import numpy as np
 from ranvier.data.columns import COLUMN_KINDS, CategoryColumn, Column, NumberColumn
 from ranvier.data.sources import TableSource, read_table
 from ranvier.data.table import Table
-from ranvier.data.words import listing
+from ranvier.data.words import counted, listing
 from ranvier.tasks.table.network import TableMLP
 from ranvier.tasks.table.target import read_classes, with_target
 from ranvier.trained.model import Trained
@@ -17,6 +18,8 @@ from ranvier.trained.parts import build
 
 _INPUTS = {"numbers": (NumberColumn, np.float32), "categories": (CategoryColumn, np.int64)}
 _MOST_LINES = 30  # of columns in an overview
+
+log = logging.getLogger(__name__)
 
 
 class TableModel(Trained):
@@ -33,6 +36,9 @@ class TableModel(Trained):
 
     def inputs(self, data: TableSource) -> list[np.ndarray]:
         table = read_table(data, [column.name for column in self.columns])
+        if table.gaps:
+            message = "%s: no answer is given for %s (the first on line %d), so those below stand higher."
+            log.warning(message, table.source, counted(len(table.gaps), "blank row"), table.gaps[0])
         return list(encode(table, self.columns, note_unknown=True).values())
 
     def examples(self, data: TableSource) -> tuple[list[np.ndarray], np.ndarray]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from ranvier.tasks.table.network import TableMLP
 from ranvier.trained.outputs import Output
 from ranvier.trained.pipeline import Pipeline
 from ranvier.trained.steps import RobustScale
+from ranvier.training import History
 
 # Factors on the rate and on the weight decay, for the parameters in front of the dense layers.
 _PACES = {"gain": (4, 0.25), "embedding.weight": (4, 0.25), "frequency": (0.3, 0), "phase": (0.3, 0)}
@@ -92,9 +94,19 @@ class Recipe:
             "schedule": "linear",
             "batch_size": self.batch_size,
             "epochs": epochs,
-            # Long, because much of the gain comes only once the rate has fallen.
-            "patience": max(10, round(0.6 * epochs)),
+            "callbacks": [partial(has_stalled, epochs)],
         }
+
+
+def has_stalled(epochs: int, history: History) -> bool:
+    """Whether a run of `epochs` should stop: its best epoch is long past, and the error is no longer on its way down.
+
+    Much of the gain comes only once the rate has fallen, often after a rise in the error that lasts half the run.
+    """
+    if history.best is None or len(history) - history.best["epoch"] < max(10, round(0.6 * epochs)):
+        return False
+    errors, span = history["valid_error"], max(2, epochs // 20)
+    return bool(np.mean(errors[-span:]) > 0.98 * np.mean(errors[-2 * span : -span]))
 
 
 def valid_share(rows: int) -> float:

@@ -31,12 +31,22 @@ def decide_target(table: Table, name: str, task: str | None) -> tuple[Table, Col
     table = with_target(table, name, known)
     if numbers is not None and task != "classification":
         distinct = np.unique(numbers.values[known])
-        few = len(distinct) <= min(_MOST_NUMBERED_CLASSES, len(table) / 4) and np.all(distinct == np.round(distinct))
+        most = MAX_CLASSES if table.column(name).str.contains(r"^0\d+$").any() else _MOST_NUMBERED_CLASSES  # as in 007
+        few = len(distinct) <= min(most, len(table) / 4) and np.all(distinct == np.round(distinct))
         if len(distinct) == 1:
             raise _one_value(table, name)
         if task == "regression" or (len(distinct) > 2 and not few):
             return table, NumberColumn.fit(name, numbers, known)
     return table, CategoryColumn(name, _labels(table, name, are_numbers=numbers is not None))
+
+
+def note_outlier(table: Table, name: str, truth: np.ndarray) -> None:
+    """Name a value, such as 999999 for a gap, that lies so far from all others that it alone would set the model."""
+    low, median, high = np.quantile(truth, [0.01, 0.5, 0.99])
+    row = int(np.abs(truth - median).argmax())
+    if abs(truth[row] - median) > 100 * (high - low) > 0:
+        problem = "lies far from all other values and will outweigh them. If it is a mistake or marks a gap, empty it."
+        log.warning("%s", table.bad_cell(name, row, problem))
 
 
 def with_target(table: Table, name: str, known: np.ndarray) -> Table:
